@@ -1,0 +1,48 @@
+"""Arrays that know where they are in the world."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A box of voxels in world space.
+
+    Attributes:
+        shape: Voxels along each of the three axes.
+        affine: The 4x4 matrix from voxel indices to RAS coordinates in mm.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Voxel size in mm per axis."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_ml(self) -> float:
+        """The volume of one voxel in mL."""
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxel values with their place in the world.
+
+    Attributes:
+        data: `(C, X, Y, Z)` for an image, `(X, Y, Z)` for a label map.
+        affine: The 4x4 matrix from voxel indices to RAS coordinates in mm.
+    """
+
+    data: np.ndarray
+    affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        """The grid that the values lie on."""
+        return Grid(self.data.shape[-3:], self.affine)
