@@ -1,0 +1,28 @@
+"""The local filter in plain torch: the tests' oracle, and the path for devices and dtypes without a kernel."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from monai_weaksup.ops.local.window import Window
+
+
+def filter_plain(
+    x: Tensor, image: Tensor, mask: Tensor | None, window: Window, sigma_intensity: float
+) -> Tensor:
+    """Return `W x`, one offset at a time. The arguments are those of `local_filter`."""
+    if mask is not None:
+        x, image = torch.where(mask, x, 0), torch.where(mask, image, 0)
+    shape = x.shape[2:]
+    out = x.new_zeros(x.shape)
+    for offset, log_weight in window.neighbours(shape):
+        if offset < (0,) * len(offset):  # The opposite offset serves both voxels of the pair.
+            continue
+        here = (..., *(slice(max(-d, 0), n - max(d, 0)) for d, n in zip(offset, shape, strict=True)))
+        there = (..., *(slice(max(d, 0), n - max(-d, 0)) for d, n in zip(offset, shape, strict=True)))
+        contrast = (image[here] - image[there]).square().sum(1, keepdim=True)
+        weight = torch.exp(log_weight - contrast / (2 * sigma_intensity**2))
+        out[here].addcmul_(weight, x[there])
+        out[there].addcmul_(weight, x[here])
+    return out if mask is None else out.masked_fill_(~mask, 0)
