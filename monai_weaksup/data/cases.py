@@ -1,0 +1,70 @@
+"""What a data set is made of: classes, and cases with their annotation files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+UNLABELLED = -1
+"""The channel index of a voxel that nobody annotated."""
+
+BACKGROUND = "background"
+"""The name of channel 0."""
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes to segment, in channel order. Channel 0 is the background.
+
+    Attributes:
+        names: The name of each channel.
+        values: Each channel's value in a predicted label map, which is 0 for the background.
+        painted_background: The value of background strokes in annotations, if there are any.
+    """
+
+    names: tuple[str, ...]
+    values: tuple[int, ...]
+    painted_background: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def channels_by_value(self, unlabelled: int | None) -> dict[int, int]:
+        """Return the channel index of every value that an annotation may hold.
+
+        Args:
+            unlabelled: The annotation's value for "not annotated", or `None` for a full mask. In a
+                full mask 0 is background, whichever value background strokes have elsewhere.
+        """
+        channels = {value: channel for channel, value in enumerate(self.values) if channel > 0}
+        if self.painted_background is not None:
+            channels[self.painted_background] = 0
+        return channels | ({0: 0} if unlabelled is None else {unlabelled: UNLABELLED})
+
+
+@dataclass(frozen=True)
+class AnnotationSource:
+    """One annotation file.
+
+    Attributes:
+        path: The label map.
+        unlabelled: Its value for "not annotated", or `None` if it is a full mask.
+    """
+
+    path: Path
+    unlabelled: int | None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One scan and whatever was annotated on it.
+
+    Attributes:
+        name: The image's file name without its suffix, unique in the data set.
+        image: The scan.
+        annotations: Its annotation files, in the order of the dataset file. There may be none.
+    """
+
+    name: str
+    image: Path
+    annotations: tuple[AnnotationSource, ...] = ()
