@@ -8,6 +8,9 @@ from pathlib import Path
 UNLABELLED = -1
 """The channel index of a voxel that nobody annotated."""
 
+MAX_LABEL_VALUE = 2**16 - 1
+"""The largest value that a class may have in a label map."""
+
 BACKGROUND = "background"
 """The name of channel 0."""
 

@@ -59,6 +59,24 @@ def load_dataset(path: Path | str) -> DatasetSpec:
     return DatasetSpec(location, classes, cases, content.priors, content.modality)
 
 
+def pair_with_image(annotation: Path, images: Mapping[str, Path]) -> str:
+    """Return the name of the image that an annotation belongs to.
+
+    Raises:
+        InputError: No name fits, or the annotation is that image itself.
+    """
+    name = match_name(scan_name(annotation), images)
+    if name is None:
+        example = next(iter(images))
+        raise InputError(
+            f"{annotation} pairs with no image. An annotation's name starts with its image's, "
+            f"as in {example}.nii.gz or {example}_scribble.nii.gz."
+        )
+    if annotation.samefile(images[name]):
+        raise InputError(f"{annotation} is both an image and an annotation. Keep them in separate folders.")
+    return name
+
+
 class _TextLoader(yaml.BaseLoader):
     """Refuses repeated keys, and leaves types to the schema, so that a class `no` is not a boolean."""
 
@@ -79,15 +97,7 @@ def _find_cases(content: DatasetFile, folder: Path) -> tuple[Case, ...]:
     annotations: dict[str, list[AnnotationSource]] = {name: [] for name in images}
     for source in content.annotations:
         for scan in find_scans([_locate(source.path, folder)]):
-            name = match_name(scan_name(scan), images)
-            if name is None:
-                example = next(iter(images))
-                raise InputError(
-                    f"{scan} pairs with no image. An annotation's name starts with its image's, "
-                    f"as in {example}.nii.gz or {example}_scribble.nii.gz."
-                )
-            if scan.samefile(images[name]):
-                raise InputError(f"{scan} is both an image and an annotation. Keep them in separate folders.")
+            name = pair_with_image(scan, images)
             annotations[name].append(AnnotationSource(scan, content.unlabelled_in(source)))
     return tuple(Case(name, image, tuple(annotations[name])) for name, image in images.items())
 

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from monai_weaksup.data.cases import BACKGROUND
+from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
 
 Modality = Literal["mr", "ct"]
 
@@ -34,8 +34,10 @@ def _as_source(value: Any) -> Any:
 
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_ClassValue = Annotated[int, Field(ge=0, lt=2**16)]
-_Unlabelled = Annotated[Annotated[int, Field(ge=-(2**15), lt=2**16)] | None, BeforeValidator(_parse_none)]
+_ClassValue = Annotated[int, Field(ge=0, le=MAX_LABEL_VALUE)]
+_Unlabelled = Annotated[
+    Annotated[int, Field(ge=-(2**15), le=MAX_LABEL_VALUE)] | None, BeforeValidator(_parse_none)
+]
 _Millilitres = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 

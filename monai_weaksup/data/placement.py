@@ -43,7 +43,7 @@ def bounding_box(mask: np.ndarray, margin: int = 0) -> Box | None:
         if occupied.size == 0:
             return None
         box.append(slice(max(int(occupied[0]) - margin, 0), min(int(occupied[-1]) + 1 + margin, size)))
-        mask = mask.any(axis=0)
+        mask = np.asarray(mask.any(axis=0))
     return tuple(box)
 
 
@@ -52,6 +52,20 @@ def crop_grid(grid: Grid, box: Box) -> Grid:
     affine = grid.affine.astype(float)
     affine[:3, 3] = apply_affine(grid.affine, [axis.start for axis in box])
     return Grid(tuple(axis.stop - axis.start for axis in box), affine)
+
+
+def extend_grid(grid: Grid, other: Grid) -> Grid:
+    """Return `grid` with every voxel added whose centre lies in the box around `other`."""
+    corners = corners_in(other, grid)
+    start = np.minimum(np.ceil(corners.min(axis=0)), 0).astype(int)
+    stop = np.maximum(np.ceil(corners.max(axis=0)), grid.shape).astype(int)
+    return crop_grid(grid, tuple(map(slice, start.tolist(), stop.tolist())))
+
+
+def slice_axis(grid: Grid) -> int:
+    """Return the axis across a scan's slices: its only flat one, else its coarsest, else its last."""
+    coarseness = np.where(np.array(grid.shape) == 1, np.inf, grid.spacing)
+    return int(np.flatnonzero(coarseness >= 0.9 * coarseness.max())[-1])
 
 
 def require_same_place(path: Path, grid: Grid, other_path: Path, other: Grid) -> None:

@@ -81,7 +81,7 @@ def write_volume(path: Path, volume: Volume, *, like: Path | None = None) -> Non
         ValueError: `volume` does not have the shape of `like`.
     """
     require_nifti_suffix(Path(path))
-    data = volume.data.astype(_storage_type(volume.data), copy=False)
+    data: np.ndarray = volume.data.astype(_storage_type(volume.data), copy=False)
     channels = len(data) if data.ndim == 4 else 1
     shape = volume.grid.shape
     if like is None:
@@ -150,7 +150,7 @@ def _read_volume(path: Path, dtype: type | None) -> Volume:
         # nibabel blanks the scale factors and the data offset in the header of a loaded image.
         stored_header = type(header).from_fileobj(stream, check=False)
         data = np.asarray(ArrayProxy(stream, stored_header, mmap=False), dtype=dtype)
-        stream.read(1)  # gzip verifies its checksum only on reaching the end.
+        stream.read()  # gzip verifies its checksum only on reaching the end.
     grid = _grid(header)
     return Volume(np.moveaxis(data.reshape(*grid.shape, -1), -1, 0), grid.affine)
 
