@@ -119,6 +119,8 @@ def _describe_invalid_content(error: ValidationError) -> str:
     keys = ".".join(key for key in first["loc"] if isinstance(key, str))
     if first["type"] == "missing":
         return f"the key '{keys}' is missing."
+    if first["input"] == "" and keys:
+        return f"the key '{keys}' has no value."
     if first["type"] == "value_error":
         cause = str(first["ctx"]["error"])
     else:

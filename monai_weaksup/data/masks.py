@@ -14,6 +14,8 @@ from monai_weaksup.data.placement import Box
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_labels
 
+_FEW_CLASSES = 32  # No scan has so few grey levels.
+
 
 class Structure(NamedTuple):
     """Voxels of one class that touch by a face, an edge or a corner.
@@ -33,7 +35,7 @@ def read_mask(path: Path) -> Volume:
     """Read a full mask.
 
     Raises:
-        InputError: The file is no label map, or has values that no class can have.
+        InputError: The file is no label map, or has values that no class can have, or is an image.
     """
     mask = read_labels(path)
     low, high = int(mask.data.min()), int(mask.data.max())
@@ -42,6 +44,8 @@ def read_mask(path: Path) -> Volume:
             f"{path} has values from {low} to {high}, but a mask's lie between 0 and {MAX_LABEL_VALUE}. "
             "Is it an image?"
         )
+    if high > _FEW_CLASSES and _varies_like_an_image(mask.data):
+        raise InputError(f"{path} looks like an image, not a mask: most neighbouring voxels differ in value.")
     return mask
 
 
@@ -69,3 +73,8 @@ def find_structures(mask: np.ndarray) -> Iterator[Structure]:
         for index, inner in class_boxes(components).items():
             box = tuple(slice(o.start + i.start, o.start + i.stop) for o, i in zip(outer, inner, strict=True))
             yield Structure(value, box, components[inner] == index)
+
+
+def _varies_like_an_image(values: np.ndarray) -> bool:
+    steps = np.diff(values[values > 0])
+    return bool(np.count_nonzero(steps) > max(len(steps) / 2, _FEW_CLASSES))

@@ -107,12 +107,21 @@ def write_volume(path: Path, volume: Volume, *, like: Path | None = None) -> Non
 @contextmanager
 def _explain_failure(path: Path) -> Iterator[None]:
     try:
-        yield
+        with np.errstate(over="ignore", invalid="ignore"):  # What is not finite gets its own message.
+            yield
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except MemoryError as error:
         raise InputError(f"{path} does not fit in this computer's memory.") from error
-    except (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        OverflowError,
+        zlib.error,
+        ImageFileError,
+        HeaderDataError,
+    ) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path} is truncated, corrupt or not NIfTI ({cause}).") from error
 
@@ -146,9 +155,11 @@ def _grid(header: nib.Nifti1Header) -> Grid:
 
 def _read_volume(path: Path, dtype: type | None) -> Volume:
     header = _read_header(path)
-    with _explain_failure(path), ImageOpener(str(path)) as stream, np.errstate(over="ignore"):
+    with _explain_failure(path), ImageOpener(str(path)) as stream:
         # nibabel blanks the scale factors and the data offset in the header of a loaded image.
         stored_header = type(header).from_fileobj(stream, check=False)
+        # Some writers leave the offset at 0, which would turn the header's own bytes into voxels.
+        stored_header.set_data_offset(stored_header.get_data_offset() or header.single_vox_offset)
         data = np.asarray(ArrayProxy(stream, stored_header, mmap=False), dtype=dtype)
         stream.read()  # gzip verifies its checksum only on reaching the end.
     grid = _grid(header)

@@ -1,0 +1,102 @@
+import pytest
+
+from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Classes
+from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.errors import InputError
+
+TEXT = """\
+images: images
+annotations: strokes
+classes: {background: 3, tail: 7, body: 1}
+unlabelled: 0
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    for name in ("images/a1", "images/a10", "images/b", "strokes/a1_drawn", "masks/a10", "others/a100"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.nii.gz").touch()
+
+    def load(text, encoding="utf-8"):
+        (tmp_path / "data.yaml").write_bytes(text.encode(encoding))
+        return load_dataset(tmp_path / "data.yaml")
+
+    return load
+
+
+def test_classes_cases_and_priors_are_read(load, tmp_path):
+    spec = load(TEXT + "modality: CT\npriors:\n  body: {volume_ml: [1, 2.5e1]}")
+    assert spec.classes == Classes(("background", "body", "tail"), (0, 1, 7), painted_background=3)
+    assert [case.name for case in spec.cases] == ["a1", "a10", "b"]
+    strokes = AnnotationSource(tmp_path / "strokes/a1_drawn.nii.gz", 0)
+    assert [case.annotations for case in spec.cases] == [(strokes,), (), ()]
+    assert spec.priors["body"].volume_ml == (1, 25)
+    assert spec.modality == "ct"
+
+
+@pytest.mark.parametrize("none", ["none", "None", "null", "~", "'none'"])
+def test_each_source_may_have_its_own_unlabelled(load, none):
+    spec = load(TEXT.replace("strokes", f"[strokes, {{path: masks, unlabelled: {none}}}]"))
+    assert [[source.unlabelled for source in case.annotations] for case in spec.cases] == [[0], [None], []]
+
+
+def test_zero_is_background_only_in_a_full_mask(load):
+    classes = load(TEXT.replace("background: 3, ", "")).classes
+    assert classes.channels_by_value(None) == {0: 0, 1: 1, 7: 2}
+    assert classes.channels_by_value(0) == {0: UNLABELLED, 1: 1, 7: 2}
+    assert 0 not in classes.channels_by_value(255)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_means_the_same(load, encoding):
+    windows = TEXT.replace("strokes", ".\\strokes\\").replace("background", "Background")
+    assert load(windows.replace("\n", "\r\n"), encoding) == load(TEXT)
+
+
+def test_names_that_look_like_other_types_stay_text(load):
+    assert load(TEXT.replace("body", "no").replace("tail", "1")).classes.names == ("background", "no", "1")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (TEXT, "", "expected 'key: value' entries"),
+        ("unlabelled", "unlabeled", r"unknown key 'unlabeled'. Did you mean 'unlabelled'\?"),
+        ("unlabelled: 0", "", "'unlabelled' is missing"),
+        ("unlabelled: 0", "unlabelled:", "'unlabelled' has no value"),
+        ("unlabelled: 0", "unlabelled: 7", "7 is both 'tail' and 'unlabelled'"),
+        ("background: 3", "background: 0", "0 is both 'background' and 'unlabelled'"),
+        ("unlabelled: 0", "unlabelled: 0\nunlabelled: 4", "line 5: 'unlabelled' appears twice"),
+        ("images: images\n", "", "'images' is missing"),
+        ("images: images", "images: scans", "scans does not exist"),
+        ("images: images", "images: [images", "invalid YAML on line 2"),
+        ("strokes", "others", "a100.nii.gz pairs with no image"),
+        ("strokes", "images", "both an image and an annotation"),
+        ("strokes", "[{paht: strokes}]", r"annotations: unknown key 'paht'. Did you mean 'path'\?"),
+        ("tail: 7", "body: 7", "'body' appears twice"),
+        ("tail: 7", "Body: 7", "listed twice"),
+        ("tail: 7", "tail: 1", "'tail' and 'body' both have the value 1"),
+        ("tail: 7", "tail: 0", "'tail' has the value 0"),
+        ("tail: 7", "tail: 1.5", "classes.tail: .*integer.*1.5"),
+        ("tail: 7", "tail: -2", "classes.tail: .*greater"),
+        (", tail: 7, body: 1", "", "besides the background"),
+        (TEXT, TEXT + "modality: pet", "modality: .*'mr' or 'ct'"),
+        (TEXT, TEXT + "priors: {tial: {volume_ml: [1, 2]}}", r"Did you mean 'tail'\?"),
+        (TEXT, TEXT + "priors: {tail: {volume: [1, 2]}}", r"Did you mean 'volume_ml'\?"),
+        (TEXT, TEXT + "priors: {tail: {volume_ml: [2, 1]}}", "smallest, largest"),
+        (TEXT, TEXT + "priors: {tail: {volume_ml: [1,5, 2,5]}}", "two numbers"),
+        (TEXT, TEXT + "priors: {tail: {volume_ml: [1, nan]}}", "finite"),
+    ],
+)
+def test_a_mistake_gives_one_line_with_file_and_cause(load, old, new, cause):
+    with pytest.raises(InputError, match=rf"data\.yaml: .*{cause}") as error:
+        load(TEXT.replace(old, new))
+    assert "\n" not in str(error.value)
+
+
+def test_an_unreadable_file_is_named(load, tmp_path):
+    with pytest.raises(InputError, match=r"absent\.yaml: .*cannot be read"):
+        load_dataset(tmp_path / "absent.yaml")
+    with pytest.raises(InputError, match="UTF-8"):
+        load(TEXT.replace("tail", "côté"), "cp1252")

@@ -1,0 +1,108 @@
+import json
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from monai_weaksup.errors import InputError
+from monai_weaksup.workflows.evaluate import evaluate
+
+
+def cube(shift=0, value=1):
+    mask = np.zeros((16, 8, 8), np.int16)
+    mask[2 + shift : 6 + shift, 2:6, 2:6] = value
+    return nib.Nifti1Image(mask, np.diag([2, 1, 5, 1]))
+
+
+@pytest.fixture
+def score(tmp_path):
+    def score(predictions, references, **options):
+        for folder, images in (("predictions", predictions), ("references", references)):
+            (tmp_path / folder).mkdir()
+            for name, image in images.items():
+                nib.save(image, tmp_path / folder / f"{name}.nii.gz")
+        return evaluate(tmp_path / "predictions", tmp_path / "references", **options)
+
+    return score
+
+
+def test_scores_are_in_millimetres_and_millilitres(score):
+    result = score({"a": cube(1)}, {"a": cube()}, class_names={1: "body"})
+    body = result.cases["a"]["body"]
+    assert (body.dice, body.hausdorff95_mm, body.surface_dice, body.volume_error_ml) == (0.75, 2, 1, 0)
+    assert body.reference_ml == pytest.approx(0.64)
+    assert (result.mean_dice, result.notes) == (0.75, [])
+
+
+def test_files_are_aligned_by_affine(score):
+    turned = cube().as_reoriented([[0, -1], [2, 1], [1, 1]])
+    assert score({"a": turned, "b": cube().slicer[1:7]}, {"a": cube(), "b": cube()}).mean_dice == 1
+
+
+def test_a_cropped_reference_does_not_hide_false_positives(score):
+    assert score({"a": cube(2)}, {"a": cube().slicer[2:6]}).mean_dice == 0.5
+
+
+def test_empty_classes_follow_the_stated_rule(score):
+    empty = cube(value=0)
+    result = score(
+        {"right": cube(), "missed": empty, "spurious": cube(value=5), "neither": empty},
+        {"right": cube(), "missed": cube(), "spurious": empty, "neither": empty},
+    )
+    report = json.loads(json.dumps(result.to_json(), allow_nan=False))
+    assert report["cases"]["neither"] == {}
+    assert report["cases"]["missed"]["class_1"]["volume_error_ml"] == pytest.approx(-0.64)
+    summaries = [
+        (c["dice"], c["hausdorff95_mm"], c["missed"], c["spurious"]) for c in report["classes"].values()
+    ]
+    assert summaries == [(0.5, 0, 1, 0), (0, None, 0, 1)]
+    assert report["mean_dice"] == 0.25
+    assert "Hausdorff" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("as_empty", "dice", "fate"), [(False, 1, "left out"), (True, 0.5, "scored as empty")]
+)
+def test_unpaired_files_are_reported(score, as_empty, dice, fate):
+    result = score({"a": cube(), "c": cube()}, {"a": cube(), "b": cube()}, missing_as_empty=as_empty)
+    assert (result.mean_dice, result.missing_predictions, result.missing_references) == (dice, ("b",), ("c",))
+    assert f"1 of 2 references, {fate}" in result.notes[0]
+
+
+def test_either_name_may_have_a_suffix(score):
+    predictions = {"a": cube(), "b_0000": cube(1), "c": cube(2), "c_probabilities": cube()}
+    result = score(predictions, {"a_manual": cube(), "b": cube(), "c": cube(), "a1": cube()})
+    dice = {name: scores["class_1"].dice for name, scores in result.cases.items()}
+    assert dice == {"a_manual": 1, "b": 0.75, "c": 0.5}
+
+
+def test_two_files_pair_whatever_their_names(tmp_path):
+    nib.save(cube(1), tmp_path / "mine.nii")
+    nib.save(cube(), tmp_path / "theirs.nii")
+    assert evaluate(tmp_path / "mine.nii", tmp_path / "theirs.nii").mean_dice == 0.75
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "options", "cause"),
+    [
+        ({"a": cube()}, {"b": cube()}, {}, "No name in"),
+        ({"a": cube()}, {"a_x": cube(), "a_y": cube()}, {}, "both pair with"),
+        ({"a": cube(value=0)}, {"a": cube(value=0)}, {}, "nothing to score"),
+        ({"a": cube(value=np.arange(64).reshape(4, 4, 4))}, {"a": cube()}, {}, "looks like an image"),
+        ({"a": cube(value=-1000)}, {"a": cube()}, {}, "Is it an image"),
+        ({"a": nib.Nifti1Image(cube().dataobj, np.eye(4))}, {"a": cube()}, {}, "another affine"),
+        ({"a": cube()}, {"a": cube()}, {"tolerance_mm": float("nan")}, "tolerance"),
+        ({"a": cube(value=2)}, {"a": cube()}, {"class_names": {1: "x", 2: "x"}}, "must differ"),
+    ],
+)
+def test_mistakes_are_explained(score, predictions, references, options, cause):
+    with pytest.raises(InputError, match=cause):
+        score(predictions, references, **options)
+
+
+@pytest.mark.real_data
+def test_a_subset_of_real_masks_is_scored_and_says_so(shared_data):
+    labels = shared_data / "hippocampus/val/labels"
+    result = evaluate(labels / "hippocampus_007.nii.gz", labels)
+    assert result.mean_dice == 1
+    assert "50 of 51" in result.notes[0]
