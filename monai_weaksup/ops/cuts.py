@@ -1,0 +1,42 @@
+"""How strongly an affinity ties each class to the others, from one filter pass."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from monai_weaksup.ops.affinity import Affinity
+
+ABSENT_SHARE = 1e-5  # A class with much less than this share of all affinity drops out of the normalised cut.
+
+
+class Cuts(NamedTuple):
+    """Sums of `W` over soft classes `p_k`. They can be differentiated once.
+
+    Attributes:
+        cut: `p_k' W (1 - p_k)`, `(B, K)`. Its total is the bilinear Potts energy.
+        association: `p_k' W 1`, `(B, K)`.
+        voxels: The number of valid voxels, per item or for each alike.
+    """
+
+    cut: Tensor
+    association: Tensor
+    voxels: Tensor | int
+
+    def normalized_energy(self) -> Tensor:
+        """Return the mean over classes of `cut / association`, counted once per valid voxel of the batch."""
+        total = self.association.detach().sum(1, keepdim=True)
+        floor = (ABSENT_SHARE * total).where(total > 0, 1)  # An item may be padding throughout.
+        return ((self.cut / (self.association + floor)).mean(1) * self.voxels).sum()
+
+
+def class_cuts(affinity: Affinity, probabilities: Tensor) -> Cuts:
+    """Return the cuts of `probabilities`, `(B, K, *spatial)`, which must sum to one over the classes."""
+    filtered = affinity(probabilities.detach()).flatten(2)
+    p = probabilities.flatten(2)
+    association = (p * filtered.sum(1, keepdim=True)).sum(2)  # The classes of W p add up to W 1.
+    within = (p * filtered).sum(2)
+    # W p is a constant here, and W is symmetric, so `within` has half the gradient of p' W p.
+    cut = association - (2 * within - within.detach())
+    return Cuts(cut, association, p.shape[2] if affinity.mask is None else affinity.mask.flatten(1).sum(1))
