@@ -59,7 +59,7 @@ def run_tasks(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
     try:
         drain()
     finally:
-        # A helper that is still queued has nothing left to do, and waiting for it could deadlock a nested call.
+        # A helper still in the queue has nothing to do, and waiting for it could deadlock a nested call.
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
     for helper in started:

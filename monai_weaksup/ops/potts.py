@@ -44,7 +44,7 @@ def laplacian_energy(affinity: Affinity, probabilities: Tensor) -> Tensor:
 
 
 class _KnownGradient(torch.autograd.Function):
-    """Give `value` the gradient `-2 * pull` with respect to `x`, so that the backward pass filters nothing."""
+    """Give `value` the gradient `-2 * pull` with respect to `x`, so that backward filters nothing."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, value: Tensor, pull: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class LocalAffinity(Affinity):
 
     def __call__(self, x: Tensor) -> Tensor:
         self.check_grid(x, "x")
-        # The precision follows x alone: a guide that NumPy left in double precision must not cost the kernels.
+        # Precision follows x alone, so that a guide left in double precision does not force the plain path.
         dtype = torch.promote_types(x.dtype, torch.float32)
         return local_filter(
             x.to(dtype),

@@ -1,6 +1,8 @@
-"""The local filter in plain torch: the tests' oracle, and the path for devices and dtypes without a kernel."""
+"""The local filter in plain torch: the reference, and the path for devices and dtypes without a kernel."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -19,10 +21,15 @@ def filter_plain(
     for offset, log_weight in window.neighbours(shape):
         if offset < (0,) * len(offset):  # The opposite offset serves both voxels of the pair.
             continue
-        here = (..., *(slice(max(-d, 0), n - max(d, 0)) for d, n in zip(offset, shape, strict=True)))
-        there = (..., *(slice(max(d, 0), n - max(-d, 0)) for d, n in zip(offset, shape, strict=True)))
+        here, there = _overlap(shape, offset), _overlap(shape, [-step for step in offset])
         contrast = (image[here] - image[there]).square().sum(1, keepdim=True)
         weight = torch.exp(log_weight - contrast / (2 * sigma_intensity**2))
         out[here].addcmul_(weight, x[there])
         out[there].addcmul_(weight, x[here])
     return out if mask is None else out.masked_fill_(~mask, 0)
+
+
+def _overlap(shape: Sequence[int], offset: Sequence[int]) -> tuple[slice, ...]:
+    """Return the index, batch and channel included, of the voxels whose neighbour at `offset` exists."""
+    spatial = (slice(max(-step, 0), size - max(step, 0)) for step, size in zip(offset, shape, strict=True))
+    return slice(None), slice(None), *spatial

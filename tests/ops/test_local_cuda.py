@@ -1,0 +1,85 @@
+"""Triton picks its interpreter or its compiler on import, so each check runs this file in a new process."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from monai_weaksup.ops.local import op
+from monai_weaksup.ops.local.plain import filter_plain
+from monai_weaksup.ops.local.window import Window
+
+pytestmark = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
+
+CASES = [  # (B, K, *spatial), image channels, radius, masked
+    ((2, 3, 5, 7, 9), 1, (1, 1, 2), True),
+    ((1, 11, 1, 9, 13), 3, (0, 2, 1), False),
+    ((2, 1, 2, 3, 2), 2, (4, 4, 4), True),
+    ((1, 2, 1, 1, 1), 1, (1, 1, 1), False),
+]
+
+
+def check_values(device="cpu"):
+    from monai_weaksup.ops.local.cuda import filter_triton
+
+    torch.manual_seed(0)
+    for (batch, classes, *shape), channels, radius, masked in CASES:
+        x = torch.randn(batch, classes, *shape, device=device).to(memory_format=torch.channels_last_3d)
+        image = torch.rand(batch, channels, *shape, device=device)
+        mask = image[:, :1] > 0.2 if masked else None
+        if masked:
+            x, image = x.where(mask, torch.nan), image.where(mask, torch.nan)
+        arguments = (x, image, mask, Window(radius, (2.0, 3.0, 1.5)), 0.4)
+        torch.testing.assert_close(filter_triton(*arguments), filter_plain(*arguments))
+
+
+def check_compilation():
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from monai_weaksup.ops.local.cuda import filter_kernel
+
+    types = {"out": "*fp32", "values": "*fp32", "image": "*fp32", "mask": "*i1"}
+    types |= {name: "fp32" for name in filter_kernel.arg_names if name.startswith(("decay", "log2"))}
+    general = {"CHANNELS": 3, "CLASS_BLOCK": 4, "VOXEL_BLOCK": 256}
+    # A launch turns None, and every integer that equals one, into a constant.
+    ones = ["classes", "depth", "height", "width", "reach_z", "reach_y", "reach_x", "CHANNELS", "CLASS_BLOCK"]
+    special = general | {"mask": None} | dict.fromkeys(ones, 1)
+    for capability in (80, 90):
+        for constants in (general, special):
+            signature = {
+                name: "constexpr" if name in constants else types.get(name, "i32")
+                for name in filter_kernel.arg_names
+            }
+            source = ASTSource(filter_kernel, signature, constexprs=constants)
+            assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+
+
+@pytest.mark.parametrize(("check", "interpret"), [(check_values, "1"), (check_compilation, "0")])
+def test_kernel_without_a_gpu(check, interpret, tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": interpret, "TRITON_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, __file__, check.__name__], env=environment, check=True)
+
+
+def test_a_triton_that_cannot_launch_gives_way_to_the_plain_filter(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr("monai_weaksup.ops.local.cuda.filter_triton", fail)
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: None)
+    with pytest.warns(UserWarning, match="Triton failed on cuda.*C compiler"):
+        assert op._kernel_for.__wrapped__(torch.device("cuda")) is filter_plain
+
+
+@pytest.mark.gpu
+def test_kernel_is_chosen_and_correct_on_a_gpu():
+    assert op._kernel_for(torch.device("cuda", 0)) is not filter_plain
+    check_values("cuda")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
