@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from monai_weaksup.ops.enclosure import enclosing_box
+
 BINS_PER_DEVIATION = 16
 DEVIATIONS = 4  # The histograms reach this far either side of the mean.
 BANDWIDTH = 0.15  # In standard deviations.
@@ -44,8 +46,7 @@ class Appearance:
                 density = ndimage.gaussian_filter1d(counts / counts.sum(), BANDWIDTH * BINS_PER_DEVIATION)
                 posterior *= (density + DENSITY_FLOOR).astype(np.float32).take(bins)
             self.posterior /= self.posterior.sum(0)
-        (box,) = ndimage.find_objects(labelled.view(np.uint8))
-        self._region = tuple(slice(max(side.start - MARGIN, 0), side.stop + MARGIN) for side in box)
+        self._region = enclosing_box(labelled, MARGIN)
 
     def edge_weights(self, spacing: Sequence[float]) -> np.ndarray:
         """Return the weight in 1/mm^2 from each voxel to the next along each axis, `(axes, *spatial)`.

@@ -17,7 +17,8 @@ class GridLaplacian:
     """The matrix of `(A x)_i = anchor_i x_i + sum_j w_ij (x_i - x_j)`, where `j` shares a face with `i`.
 
     A voxel with neither edges nor anchor is left out of the system: its entry in a solution means nothing.
-    All arrays are contiguous and in single precision. Loops are vectorised along the last axis.
+    All arrays are contiguous and in single precision. Loops are vectorised along the last axis. Memory
+    traffic limits the speed, so the solver writes into its temporaries instead of making more.
 
     Args:
         weights: `(3, D, H, W)`. `weights[a]` joins each voxel to the next along axis `a`, and is zero
@@ -54,8 +55,8 @@ class GridLaplacian:
                 return x
             change = self(direction)
             step = error / _dot(direction, change)
-            x += step * direction
-            residual -= step * change
+            residual -= np.multiply(step, change, out=change)
+            x += np.multiply(step, direction, out=change)
             estimate = self._precondition(residual)
             error, previous = _dot(residual, estimate), error
             direction *= error / previous
@@ -67,10 +68,15 @@ class GridLaplacian:
         """Estimate the solution by one V-cycle, which is symmetric and positive as the solver requires."""
         x = self._jacobi * b
         if self._coarse is not None:
-            correction = self._coarse._precondition(_restrict(b - self(x), self._halved))
+            correction = self._coarse._precondition(_restrict(self._residual(b, x), self._halved))
             _add_prolonged(correction, self._halved, x)
-            x += self._jacobi * (b - self(x))
+            residual = self._residual(b, x)
+            x += np.multiply(self._jacobi, residual, out=residual)
         return x
+
+    def _residual(self, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        product = self(x)
+        return np.subtract(b, product, out=product)
 
     def _coarsen(self) -> GridLaplacian:
         """Merge voxels in pairs along the halved axes, adding up the edges between the merged blocks."""

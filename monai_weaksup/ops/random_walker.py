@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.ops.appearance import Appearance
+from monai_weaksup.ops.enclosure import enclosing_box, extend_if_enclosed
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.ops.local.window import check_positive
 from monai_weaksup.ops.multigrid import GridLaplacian, apply_laplacian
 from monai_weaksup.ops.spacing import check_spacing
 
+BOX_MARGIN = 6  # Voxels around the seeds in the box that is solved first.
 APPEARANCE_POWER = 0.15  # Enough to settle voxels that the walker leaves in doubt, too little to overrule it.
 
 
@@ -39,7 +41,8 @@ def random_walker(
 
         sum_j w_ij (c_i - c_j) + prior_weight c_i = 0
 
-    So `q` stays as it is far from the seeds, and everywhere if they agree with it.
+    So `q` stays as it is far from the seeds, and everywhere if they agree with it. Without a prior,
+    the box around the seeds is solved first, and the rest is skipped if one class holds all its faces.
 
     Args:
         image: `(C, *spatial)`, with two or three spatial axes.
@@ -67,16 +70,14 @@ def random_walker(
     check_positive(prior_weight=prior_weight, tolerance=tolerance)
     _check_inputs(image, seeds, num_classes, prior)
     spacing = (1.0,) * seeds.ndim if spacing is None else check_spacing(spacing, axes=seeds.ndim)
-    layout = _Layout(seeds.shape)
-    intensities, labels = layout.to_array(image.float()), layout.to_array(seeds[None].int())[0]
-    spacing = layout.to_spacing(spacing)
-    if prior is None:
-        probabilities = _complete(intensities, labels, num_classes, spacing, tolerance)
-    else:
-        start = layout.to_array(prior.float())
-        probabilities = _correct(intensities, labels, start, spacing, prior_weight, tolerance)
-    probabilities /= probabilities.sum(0)
-    return layout.to_tensor(probabilities).to(image.device)
+    if prior is not None:
+        return _correct(image, seeds, prior, spacing, prior_weight, tolerance).to(image.device)
+    box = enclosing_box(seeds.numpy(force=True) >= 0, BOX_MARGIN)
+    if seeds[box].numel() <= seeds.numel() / 2:  # A larger box saves too little to risk solving twice.
+        inside = _complete(image[(slice(None), *box)], seeds[box], num_classes, spacing, tolerance)
+        if (whole := extend_if_enclosed(inside, box, seeds.shape)) is not None:
+            return whole.to(image.device)
+    return _complete(image, seeds, num_classes, spacing, tolerance).to(image.device)
 
 
 def spread_corrections(
@@ -116,33 +117,46 @@ def spread_corrections(
 
 
 def _complete(
-    image: np.ndarray, labels: np.ndarray, num_classes: int, spacing: Sequence[float], tolerance: float
-) -> np.ndarray:
-    """Return unnormalised probabilities from the seeds alone."""
+    image: Tensor, seeds: Tensor, num_classes: int, spacing: Sequence[float], tolerance: float
+) -> Tensor:
+    """Return the probabilities from the seeds alone."""
+    layout = _Layout(seeds.shape)
+    labels = layout.to_array(seeds.int())[0]
     classes = np.unique(labels[labels >= 0])
-    appearance = Appearance(image, labels, classes.tolist())
+    appearance = Appearance(layout.to_array(image.float()), labels, classes.tolist())
+    weights = appearance.edge_weights(layout.to_spacing(spacing))
     ranks = np.where(labels < 0, -1, classes.searchsorted(labels))
     start = np.zeros_like(appearance.posterior)
     start[0] = 1
-    walked = spread_corrections(appearance.edge_weights(spacing), ranks, start, decay=0, tolerance=tolerance)
+    walked = spread_corrections(weights, ranks, start, decay=0, tolerance=tolerance)
     probabilities = np.zeros((num_classes, *labels.shape), np.float32)
-    probabilities[classes] = walked.clip(min=0) * appearance.posterior**APPEARANCE_POWER
-    return probabilities
+    probabilities[classes] = _normalise(walked * appearance.posterior**APPEARANCE_POWER)
+    return layout.to_tensor(probabilities)
 
 
 def _correct(
-    image: np.ndarray,
-    labels: np.ndarray,
-    prior: np.ndarray,
+    image: Tensor,
+    seeds: Tensor,
+    prior: Tensor,
     spacing: Sequence[float],
     prior_weight: float,
     tolerance: float,
-) -> np.ndarray:
-    """Return unnormalised probabilities from a prior and the seeds that correct it."""
+) -> Tensor:
+    """Return the probabilities from a prior and the seeds that correct it."""
+    layout = _Layout(seeds.shape)
+    labels, start = layout.to_array(seeds.int())[0], layout.to_array(prior.float())
     # Corrections may be of one class only, so the prediction has to show what the others look like.
-    known = np.where(labels < 0, prior.argmax(0), labels)
-    weights = Appearance(image, known, np.unique(known).tolist()).edge_weights(spacing)
-    return spread_corrections(weights, labels, prior, decay=prior_weight, tolerance=tolerance).clip(min=0)
+    known = np.where(labels < 0, start.argmax(0), labels)
+    appearance = Appearance(layout.to_array(image.float()), known, np.unique(known).tolist())
+    weights = appearance.edge_weights(layout.to_spacing(spacing))
+    corrected = spread_corrections(weights, labels, start, decay=prior_weight, tolerance=tolerance)
+    return layout.to_tensor(_normalise(corrected))
+
+
+def _normalise(scores: np.ndarray) -> np.ndarray:
+    """Turn scores into probabilities. A correction, or the solver's tolerance, can leave some below zero."""
+    scores = scores.clip(min=0)
+    return scores / scores.sum(0)
 
 
 class _Layout:

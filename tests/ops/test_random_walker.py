@@ -82,6 +82,17 @@ def test_fills_an_object_up_to_its_edge(shape):
     assert torch.equal(random_walker(image, seeds, num_classes=2).argmax(0), truth)
 
 
+@pytest.mark.parametrize("length", [6, 70])
+def test_an_object_is_found_whether_it_ends_near_the_strokes_or_runs_far_from_them(length):
+    truth = torch.zeros(80, 60, dtype=torch.long)
+    truth[5 : 5 + length, 27:33] = 1
+    seeds = torch.full_like(truth, -1)
+    seeds[7, 29], seeds[1, 22:38], seeds[1:14, 22], seeds[1:14, 37] = 1, 0, 0, 0
+    result = random_walker(truth[None].float(), seeds, num_classes=2)
+    assert torch.equal(result.argmax(0), truth)
+    torch.testing.assert_close(result.sum(0), torch.ones(80, 60))
+
+
 def test_finds_the_contrast_in_any_channel():
     image, seeds, truth = phantom()
     assert torch.equal(random_walker(torch.cat([0 * image, image]), seeds, num_classes=2).argmax(0), truth)
@@ -136,7 +147,13 @@ def test_a_correction_fades_exponentially_in_mm():
     seeds[0, 0] = 1
     prior = one_hot(torch.zeros_like(seeds))
     result = random_walker(
-        torch.zeros(1, 1, 200), seeds, num_classes=2, spacing=(1, 2), prior=prior, prior_weight=20**-2
+        torch.zeros(1, 1, 200),
+        seeds,
+        num_classes=2,
+        spacing=(1, 2),
+        prior=prior,
+        prior_weight=20**-2,
+        tolerance=1e-4,
     )
     torch.testing.assert_close(result[1, 0], torch.exp(-2 * torch.arange(200) / 20), atol=1e-2, rtol=0)
 
