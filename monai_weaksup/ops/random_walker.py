@@ -15,7 +15,7 @@ from monai_weaksup.ops.local.window import check_positive
 from monai_weaksup.ops.multigrid import GridLaplacian, apply_laplacian
 from monai_weaksup.ops.spacing import check_spacing
 
-BOX_MARGIN = 6  # Voxels around the seeds in the box that is solved first.
+BOX_MARGIN = 3  # Voxels around the seeds in the box that is solved first.
 APPEARANCE_POWER = 0.15  # Enough to settle voxels that the walker leaves in doubt, too little to overrule it.
 
 
