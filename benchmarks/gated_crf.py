@@ -45,7 +45,7 @@ CASES = [
 
 
 class ShiftedAffinity(LocalAffinity):
-    """The same filter as a sum of shifted views, which `torch.compile` fuses into one loop."""
+    """The same filter as a sum of shifted views, with no writes in place to hinder `torch.compile`."""
 
     def __call__(self, x: Tensor) -> Tensor:
         shape, radius = x.shape[2:], self.window.radius[0]

@@ -10,6 +10,7 @@ from torch import Tensor
 from monai_weaksup.losses.context import Context, Term
 from monai_weaksup.ops.affinity import Affinity
 from monai_weaksup.ops.potts import potts_energy
+from monai_weaksup.ops.spacing import check_spacing
 
 
 class PairwiseLoss(Term):
@@ -25,7 +26,7 @@ class PairwiseLoss(Term):
 
     def __init__(self, *, spacing: Sequence[float] | None = None) -> None:
         super().__init__()
-        self.spacing = None if spacing is None else tuple(float(size) for size in spacing)
+        self.spacing = None if spacing is None else check_spacing(spacing)
 
     def forward(self, logits: Tensor, image: Tensor, mask: Tensor | None = None) -> Tensor:
         """Return the loss as a scalar in at least single precision.

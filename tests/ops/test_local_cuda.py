@@ -46,17 +46,18 @@ def check_compilation():
     types = {"out": "*fp32", "values": "*fp32", "image": "*fp32", "mask": "*i1"}
     types |= {name: "fp32" for name in filter_kernel.arg_names if name.startswith(("decay", "log2"))}
     general = {"CHANNELS": 3, "CLASS_BLOCK": 4, "VOXEL_BLOCK": 256}
-    # A launch turns None, and every integer that equals one, into a constant.
-    ones = ["classes", "depth", "height", "width", "reach_z", "reach_y", "reach_x", "CHANNELS", "CLASS_BLOCK"]
-    special = general | {"mask": None} | dict.fromkeys(ones, 1)
+    special = general | {"mask": None, "CHANNELS": 1, "CLASS_BLOCK": 1}
+    aligned = {(pointer,): [["tt.divisibility", 16]] for pointer in range(3)}
     for capability in (80, 90):
         for constants in (general, special):
             signature = {
                 name: "constexpr" if name in constants else types.get(name, "i32")
                 for name in filter_kernel.arg_names
             }
-            source = ASTSource(filter_kernel, signature, constexprs=constants)
-            assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+            source = ASTSource(filter_kernel, signature, constexprs=constants, attrs=aligned)
+            code = triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm
+            assert code["cubin"]
+            assert "bar.sync" not in code["ptx"], "Threads should never wait for each other."
 
 
 @pytest.mark.parametrize(("check", "interpret"), [(check_values, "1"), (check_compilation, "0")])

@@ -10,6 +10,7 @@ from torch import Tensor
 from monai_weaksup.ops.affinity import Affinity
 from monai_weaksup.ops.local.op import local_filter
 from monai_weaksup.ops.local.window import Window, check_positive
+from monai_weaksup.ops.spacing import check_spacing
 
 
 class LocalAffinity(Affinity):
@@ -52,10 +53,7 @@ class LocalAffinity(Affinity):
     ) -> None:
         super().__init__(image, mask)
         check_positive(sigma_intensity=sigma_intensity)
-        if len(spacing) != image.ndim - 2:
-            raise ValueError(
-                f"`spacing` must have one length per axis of {tuple(image.shape[2:])}, got {spacing}."
-            )
+        spacing = check_spacing(spacing, axes=image.ndim - 2)
         self.window = Window.from_mm(radius_mm=radius_mm, sigma_mm=sigma_mm, spacing=spacing)
         self.sigma_intensity = float(sigma_intensity)
 

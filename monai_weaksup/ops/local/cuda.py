@@ -46,11 +46,14 @@ def filter_triton(
             CHANNELS=image.shape[1],
             CLASS_BLOCK=class_block,
             VOXEL_BLOCK=_VOXELS_PER_PROGRAM,
+            enable_fp_fusion=True,
         )
     return out
 
 
-@triton.jit
+# Told that sizes are multiples of 16, Triton widens the store and then reshuffles every weight through
+# shared memory to suit it. Leaving the sizes general also means that a new shape compiles nothing.
+@triton.jit(do_not_specialize=["classes", "depth", "height", "width", "reach_z", "reach_y", "reach_x"])
 def filter_kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types.
     out,
     values,

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from monai_weaksup.ops.spacing import check_spacing
+
 _ROUNDING = 1e-4  # Headers store spacing in single precision: 5 mm over 1.0000001 mm is still 5 voxels.
 
 
@@ -30,9 +32,7 @@ class Window:
             ValueError: If a length is not positive, or the window holds no neighbour with any weight.
         """
         check_positive(radius_mm=radius_mm, sigma_mm=sigma_mm)
-        spacing = tuple(float(size) for size in spacing)
-        if len(spacing) not in (2, 3) or not all(0 < size < math.inf for size in spacing):
-            raise ValueError(f"`spacing` must be two or three positive lengths in mm, got {spacing}.")
+        spacing = check_spacing(spacing)
         window = cls(
             radius=tuple(math.floor(radius_mm / size + _ROUNDING) for size in spacing),
             sigma=tuple(sigma_mm / size for size in spacing),
