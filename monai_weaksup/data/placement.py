@@ -99,3 +99,14 @@ def _describe(grid: Grid) -> str:
     spacing = "x".join(f"{size:.4g}" for size in grid.spacing)
     origin = ", ".join(f"{coordinate:.1f}" for coordinate in grid.affine[:3, 3])
     return f"{shape} voxels of {spacing} mm, {''.join(map(str, aff2axcodes(grid.affine)))}, at ({origin})"
+
+
+def grow(mask: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """Dilate a mask by a few voxels per axis. Shifted views are many times faster than a general filter."""
+    grown = mask.copy()
+    for axis, count in enumerate(voxels):
+        planes = grown.swapaxes(0, axis)
+        for _ in range(count):
+            planes[1:] |= planes[:-1]
+            planes[:-1] |= planes[1:]
+    return grown

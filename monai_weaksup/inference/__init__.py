@@ -1,1 +1,11 @@
-"""The inference layer."""
+"""What a bundle runs to segment a scan: preprocessing, the inferer and postprocessing."""
+
+from monai_weaksup.inference.inferer import VolumeInferer
+from monai_weaksup.inference.transforms import (
+    LoadImageVolumed,
+    PrepareImaged,
+    RestoreLabelsd,
+    SaveImageVolumed,
+)
+
+__all__ = ["LoadImageVolumed", "PrepareImaged", "RestoreLabelsd", "SaveImageVolumed", "VolumeInferer"]

@@ -1,1 +1,31 @@
-"""The losses layer."""
+"""Loss terms that take logits first and work in any training loop, and the `Objective` that sums them."""
+
+from monai_weaksup.losses.context import Context, Term
+from monai_weaksup.losses.entropy import EntropyLoss
+from monai_weaksup.losses.gated_crf import GatedCRFLoss, LaplacianLoss
+from monai_weaksup.losses.long_range import DenseCRFLoss, KernelCutLoss, NormalizedCutLoss
+from monai_weaksup.losses.objective import Objective, Ramp, Schedule
+from monai_weaksup.losses.pairwise import PairwiseLoss
+from monai_weaksup.losses.partial import PartialCrossEntropyLoss, PartialDiceLoss
+from monai_weaksup.losses.propagated import ImpliedBackgroundLoss, PropagatedLabelLoss
+from monai_weaksup.losses.self_labelling import SelfLabellingLoss
+
+__all__ = [
+    "Context",
+    "DenseCRFLoss",
+    "EntropyLoss",
+    "GatedCRFLoss",
+    "ImpliedBackgroundLoss",
+    "KernelCutLoss",
+    "LaplacianLoss",
+    "NormalizedCutLoss",
+    "Objective",
+    "PairwiseLoss",
+    "PartialCrossEntropyLoss",
+    "PartialDiceLoss",
+    "PropagatedLabelLoss",
+    "Ramp",
+    "Schedule",
+    "SelfLabellingLoss",
+    "Term",
+]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +23,10 @@ class Context:
         image: The intensities that guide pairwise terms, `(B, C, *spatial)`.
         target: Annotations: class indices `(B, 1, *spatial)`, where -1 is unlabelled, or
             probabilities `(B, K, *spatial)`, where all zeros is unlabelled.
-        excluded: True where a class is ruled out although nobody painted there, `(B, K, *spatial)`.
+        propagated: Class indices that the annotations imply, `(B, 1, *spatial)`, and -1 where they
+            imply nothing. Its zeros are the implied background.
+        unknown: True for each class that was left out of an item's annotation, `(B, K)`. Such a class
+            may be anywhere that is not annotated.
         mask: True inside the scan and false on padding, `(B, 1, *spatial)`. None means all inside.
         spacing: Voxel size in mm per spatial axis.
         progress: The share of the run that is done, from 0 to 1. Schedules read it.
@@ -31,7 +35,8 @@ class Context:
     logits: Tensor
     image: Tensor | None = None
     target: Tensor | None = None
-    excluded: Tensor | None = None
+    propagated: Tensor | None = None
+    unknown: Tensor | None = None
     mask: Tensor | None = None
     spacing: Sequence[float] | None = None
     progress: float = 1.0
@@ -45,6 +50,12 @@ class Context:
     def log_probabilities(self) -> Tensor:
         """The log-softmax in at least single precision, computed once for all terms."""
         return at_least_single(self.logits).log_softmax(1)
+
+    def with_target(self, target: Tensor) -> Context:
+        """Return a copy with another target, which keeps any softmax that is already computed."""
+        other = copy.copy(self)
+        other.target = target
+        return other
 
 
 class Term(nn.Module, ABC):

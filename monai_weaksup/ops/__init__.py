@@ -1,8 +1,23 @@
-"""Affinity filters and the solvers on them: tensors in, tensors out."""
+"""Affinity filters, the solvers on them, and distances: tensors in, tensors out."""
 
 from monai_weaksup.ops.affinity import Affinity
+from monai_weaksup.ops.devices import choose_device, place_network
+from monai_weaksup.ops.geodesic import geodesic_distance
 from monai_weaksup.ops.local import LocalAffinity
+from monai_weaksup.ops.long_range import LongRangeAffinity
 from monai_weaksup.ops.mean_field import mean_field
 from monai_weaksup.ops.potts import laplacian_energy, potts_energy
+from monai_weaksup.ops.random_walker import random_walker
 
-__all__ = ["Affinity", "LocalAffinity", "laplacian_energy", "mean_field", "potts_energy"]
+__all__ = [
+    "Affinity",
+    "LocalAffinity",
+    "LongRangeAffinity",
+    "choose_device",
+    "geodesic_distance",
+    "laplacian_energy",
+    "mean_field",
+    "place_network",
+    "potts_energy",
+    "random_walker",
+]

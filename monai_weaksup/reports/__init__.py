@@ -1,1 +1,1 @@
-"""The reports layer."""
+"""Pictures of scans and labels."""

@@ -1,0 +1,129 @@
+"""The files of a bundle: its template, its stored plan and its weights."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import shutil
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from monai_weaksup import __version__
+from monai_weaksup.data import Plan, TrainingBatches
+from monai_weaksup.data.structures import single_structures
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import atomic_path, refuse_existing
+
+FORMAT_VERSION = 1
+"""The layout of a bundle's configs, stored in its metadata as `weaksup_format`."""
+
+METADATA = Path("configs", "metadata.json")
+WEIGHTS = Path("models", "model.pt")
+
+
+def copy_template(name: str, root: Path) -> None:
+    """Copy a template from `bundles/` to `root`, writable even where the installation is not."""
+    package = Path(__file__).parents[1]
+    # A wheel holds the templates inside the package, and a checkout beside it.
+    template = next(filter(Path.is_dir, (package / "bundles" / name, package.parent / "bundles" / name)))
+    for file in filter(Path.is_file, template.rglob("*")):
+        with atomic_path(root / file.relative_to(template)) as copy:
+            shutil.copyfile(file, copy)
+
+
+def run_folder(root: Path | str) -> Path:
+    """Return the folder beside a bundle for what must not be shared with it: logs and prepared scans."""
+    root = Path(root).resolve()
+    return root.with_name(f"{root.name}.run")
+
+
+def write_plan(root: Path, plan: Plan) -> None:
+    """Store `plan` in each of the bundle's configs that has one, and describe its network in the metadata."""
+    for path in (root / METADATA).parent.glob("*.json"):
+        config = json.loads(path.read_bytes())
+        if path == root / METADATA:
+            _describe(config, plan)
+        elif "plan" in config:
+            config["plan"] = {"_target_": "monai_weaksup.data.Plan", **asdict(plan)}
+            for key in config.keys() & {"steps", "seed"}:  # These stay options of the command line.
+                config[key], config["plan"][key] = config["plan"][key], f"@{key}"
+        else:
+            continue
+        with atomic_path(path) as temporary:
+            temporary.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def refuse_trained(root: Path | str, overwrite: bool) -> None:
+    """Raise `InputError` unless `root` is a bundle, and has no weights yet or `overwrite` is set."""
+    check_format(Path(root))
+    refuse_existing([Path(root) / WEIGHTS], overwrite)
+
+
+def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches) -> None:
+    """Store a network's weights in a bundle, with the plan and what its annotations showed."""
+    plan = replace(batches.plan, single_structures=single_structures(batches.store, batches.plan.spacing))
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    with atomic_path(Path(root) / WEIGHTS) as temporary:
+        torch.save(weights, temporary)
+    write_plan(Path(root), plan)
+
+
+def load_weights(network: nn.Module, root: Path | str) -> nn.Module:
+    """Load a bundle's weights into `network`, without unpickling code, and return it.
+
+    Raises:
+        InputError: The bundle is untrained, or its weights are damaged.
+    """
+    path = Path(root) / WEIGHTS
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Is {root} the folder of a trained bundle?")
+    try:
+        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged, or holds the weights of another network.") from error
+    return network
+
+
+def check_format(root: Path) -> None:
+    """Raise `InputError` unless `root` is one of our bundles, in a format that this release reads."""
+    path = root / METADATA
+    try:
+        stored = json.loads(path.read_bytes())["weaksup_format"]
+    except OSError as error:
+        raise InputError(f"{root} is not a model: {path} cannot be read ({error.strerror}).") from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not the metadata of a monai_weaksup bundle.") from error
+    if stored != FORMAT_VERSION:
+        raise InputError(
+            f"{root} has bundle format {stored}, but monai_weaksup {__version__} reads format "
+            f"{FORMAT_VERSION}. Upgrade monai_weaksup."
+        )
+
+
+def _describe(metadata: dict[str, Any], plan: Plan) -> None:
+    for key, package in (
+        ("monai_version", "monai"),
+        ("pytorch_version", "torch"),
+        ("numpy_version", "numpy"),
+    ):
+        metadata[key] = version(package).partition("+")[0]
+    metadata["required_packages_version"]["monai_weaksup"] = __version__
+    formats = metadata["network_data_format"]
+    modality, unit = ("MR", "magnitude") if plan.ct_window is None else ("CT", "hounsfield")
+    formats["inputs"]["image"].update(
+        modality=modality,
+        format=unit,
+        num_channels=plan.channels,
+        spatial_shape=list(plan.patch_size),
+        channel_def={str(channel): "image" for channel in range(plan.channels)},
+    )
+    formats["outputs"]["pred"].update(
+        num_channels=len(plan.class_names),
+        spatial_shape=list(plan.patch_size),
+        channel_def={str(channel): name for channel, name in enumerate(plan.class_names)},
+    )

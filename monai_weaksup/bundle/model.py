@@ -1,0 +1,66 @@
+"""A trained bundle, loaded and ready to segment."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.bundle import ConfigParser
+from monai.transforms import Compose
+
+from monai_weaksup.bundle.files import check_format
+from monai_weaksup.errors import InputError
+from monai_weaksup.inference import SaveImageVolumed
+from monai_weaksup.ops.devices import choose_device
+
+
+class Model:
+    """Runs the parts of a bundle's own inference config, so it predicts what the bundle CLI predicts.
+
+    Args:
+        root: The bundle's folder. Its configs are code, as in any MONAI bundle, so it must be trusted.
+        device: Where the network runs. None prefers a GPU.
+        probabilities: Whether predictions include them.
+
+    Attributes:
+        plan: The bundle's plan.
+
+    Raises:
+        InputError: `root` is not a trained bundle of a known format.
+    """
+
+    def __init__(
+        self, root: Path | str, *, device: str | torch.device | None = None, probabilities: bool = False
+    ) -> None:
+        root = Path(root).resolve()
+        check_format(root)
+        self.device = choose_device(device)
+        config = ConfigParser()
+        try:
+            config.read_config(root / "configs" / "inference.json")
+        except (OSError, ValueError) as error:
+            raise InputError(f"{root / 'configs' / 'inference.json'} is missing or damaged.") from error
+        config.update({"bundle_root": str(root), "device": self.device, "probabilities": probabilities})
+        self.plan, self._inferer = config.get_parsed_content("plan"), config.get_parsed_content("inferer")
+        self._before, self._after = (config.get_parsed_content(f"{x}processing") for x in ("pre", "post"))
+        self._network = config.get_parsed_content("network").eval()
+
+    @torch.inference_mode()
+    def predict(self, scan: Path) -> dict[str, Any]:
+        """Return `pred`, and `probabilities` if they were asked for, on the grid of the file `scan`.
+
+        Raises:
+            InputError: The scan is unreadable or does not suit the model.
+        """
+        data = _apply(self._before, {"image": scan})
+        data["pred"] = self._inferer(data["image"][None].to(self.device), self._network)[0]
+        return _apply(self._after, data)
+
+
+def _apply(transforms: Compose, data: dict[str, Any]) -> dict[str, Any]:
+    """Run all but the writer, one by one, since `Compose` would bury an `InputError` in its own."""
+    for transform in transforms.transforms:
+        if not isinstance(transform, SaveImageVolumed):
+            data = transform(data)
+    return data

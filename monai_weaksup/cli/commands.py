@@ -1,0 +1,200 @@
+"""The commands and their options. Each calls the function of its name, which imports torch only then."""
+
+import json
+import sys
+import time
+import warnings
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import monai_weaksup as weaksup
+from monai_weaksup.cli.terminal import progress_bars, show_scores, show_warning
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:1. By default a GPU, if there is one.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+
+_EXIT_SECONDS = 1.5  # Python takes about this long to start and to unload torch.
+
+
+class Kind(str, Enum):
+    """What `simulate` draws."""
+
+    scribbles = "scribbles"
+    points = "points"
+    boxes = "boxes"
+
+
+def main() -> None:
+    """Run `weaksup`. A mistake in the input ends in one message and exit status 1."""
+    warnings.showwarning = show_warning
+    try:
+        app()
+    except (weaksup.InputError, FloatingPointError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(weaksup.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train 3D segmentation networks from scribbles. Research software, not a medical device."""
+
+
+@app.command()
+def demo(out: OutFolder = Path("weaksup_demo"), device: Device = None, overwrite: Overwrite = False) -> None:
+    """Scribble on phantoms, train, predict and score, in about a minute."""
+    with progress_bars() as progress:
+        result = weaksup.demo(out=out, device=device, overwrite=overwrite, progress=progress)
+    print("Trained on simulated scribbles, and scored against the full masks of other phantoms:")
+    show_scores(result.evaluation)
+    print(f"Picture: {result.picture}\nModel: {result.model}\nDataset file: {result.dataset_file}")
+
+
+@app.command()
+def train(
+    dataset: Annotated[Path, typer.Argument(help="The dataset file.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder of the new bundle.")],
+    minutes: Annotated[
+        float | None, typer.Option(help="The budget for the whole command: 10 by default.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Train for this many steps instead.")] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a 3D U-Net from scribbles or full masks."""
+    started = time.monotonic() - _EXIT_SECONDS
+    with progress_bars() as progress:
+        plan = weaksup.train(
+            dataset,
+            out=out,
+            minutes=minutes,
+            steps=steps,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            progress=progress,
+            started=started,
+        )
+    patch, spacing = ("x".join(f"{x:.3g}" for x in sizes) for sizes in (plan.patch_size, plan.spacing))
+    print(f"Trained for {plan.steps} steps of {plan.batch_size} patches of {patch} voxels at {spacing} mm.")
+    print(f"Model: {out}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="The folder of a trained bundle.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Scans, or folders of scans.")],
+    out: OutFolder,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Also write them.")] = False,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Segment scans with a trained model."""
+    with progress_bars() as progress:
+        written = weaksup.predict(
+            model,
+            inputs,
+            out=out,
+            probabilities=probabilities,
+            device=device,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    print(f"Predictions: {len(written)} in {out}")
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[Path, typer.Argument(help="A label map, or a folder of them.")],
+    references: Annotated[Path, typer.Argument(help="The full masks of the same names.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print every score as JSON.")] = False,
+    tolerance_mm: Annotated[float, typer.Option(help="The tolerance of surface Dice.")] = 2.0,
+    missing_as_empty: Annotated[
+        bool, typer.Option("--missing-as-empty", help="Score a reference without a prediction as missed.")
+    ] = False,
+) -> None:
+    """Score predictions against full masks."""
+    scores = weaksup.evaluate(
+        predictions, references, tolerance_mm=tolerance_mm, missing_as_empty=missing_as_empty
+    )
+    if as_json:
+        print(json.dumps(scores.to_json(), indent=2))
+    else:
+        show_scores(scores, per_case=True)
+
+
+@app.command()
+def complete(
+    image: Annotated[Path, typer.Argument(help="The scan.")],
+    annotation: Annotated[Path, typer.Argument(help="Its strokes, as a label map.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The mask to write.")],
+    model: Annotated[
+        Path | None, typer.Option(help="Correct this bundle's prediction by the strokes.")
+    ] = None,
+    background: Annotated[int | None, typer.Option(help="The value of background strokes.")] = None,
+    unlabelled: Annotated[int | None, typer.Option(help="The value of unpainted voxels.")] = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn one scan's strokes into a full mask, without training."""
+    result = weaksup.complete(
+        image,
+        annotation,
+        out=out,
+        model=model,
+        background=background,
+        unlabelled=unlabelled,
+        device=device,
+        overwrite=overwrite,
+    )
+    strokes = "" if result.background is None else f" and {result.background} as background"
+    print(f"Read {result.unlabelled} as unpainted{strokes}.\nMask: {out}")
+
+
+@app.command()
+def simulate(
+    masks: Annotated[Path, typer.Argument(help="A full mask, or a folder of them.")],
+    out: OutFolder,
+    kind: Annotated[Kind, typer.Option(help="What to draw.")] = Kind.scribbles,
+    images: Annotated[Path | None, typer.Option(help="The masks' scans, to get a dataset file too.")] = None,
+    slice_step: Annotated[int | None, typer.Option(help="Scribble on every n-th slice.")] = None,
+    axis: Annotated[int | None, typer.Option(help="Scribble on slices across this array axis.")] = None,
+    points: Annotated[int | None, typer.Option(help="Points per structure.")] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw simulated scribbles, points or boxes from full masks."""
+    result = weaksup.simulate(
+        masks,
+        out=out,
+        kind=kind.value,
+        images=images,
+        slice_step=slice_step,
+        axis=axis,
+        points=points,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    print(f"Simulated {kind.value}: {len(result.annotations)} files in {out}")
+    if result.background is not None:
+        print(f"Background is {result.background}, and unpainted is 0.")
+    if result.dataset_file:
+        print(f"Dataset file: {result.dataset_file}")

@@ -1,0 +1,67 @@
+"""Random changes of pose and appearance, drawn from a generator so that they can be replayed."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch.nn import functional as F
+
+from monai_weaksup.data.plan import Plan
+
+_DARKEST = -2.0  # About where zero signal lies after normalisation. A bias field multiplies from there.
+
+
+def random_pose(rng: np.random.Generator, plan: Plan) -> np.ndarray:
+    """Draw a 3x3 matrix from patch voxels to scan voxels: a rotation in mm and a mild stretch.
+
+    It never mirrors, which would swap paired organs, and it leaves thick slices in their planes.
+    Three patches in ten keep their pose, so that the network also sees images without interpolation.
+    """
+    if rng.random() < 0.3:
+        return np.eye(3)
+    if plan.thick_slices:
+        angles = np.array([rng.normal(0, 0.5), 0, 0])
+        zoom = np.array([0, 1, 1]) * (rng.uniform(-0.2, 0.2) + rng.uniform(-0.05, 0.05, 3))
+    else:
+        angles, zoom = rng.normal(0, 0.12, 3), rng.uniform(-0.12, 0.12, 3)
+    spacing = np.asarray(plan.spacing)
+    return Rotation.from_rotvec(angles).as_matrix() * np.exp(zoom) * spacing / spacing[:, None]
+
+
+def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Tensor:
+    """Return a normalised `(C, X, Y, Z)` patch as another scanner might have shown it.
+
+    CT is calibrated, so its contrast changes less, and it has no bias field.
+    """
+    is_mr = plan.ct_window is None
+    strength = 1.0 if is_mr else 0.4
+    if rng.random() < 0.3:
+        image = _bend_contrast(image, rng, strength)
+    if is_mr and rng.random() < 0.3:
+        field = torch.from_numpy(rng.normal(0, 0.15, (1, len(image), 3, 3, 3))).float().exp()
+        image = (image - _DARKEST) * _stretch(field, image) + _DARKEST
+    if rng.random() < 0.15:
+        image = _coarsen(image, axis=int(rng.integers(plan.thick_slices, 3)), factor=rng.uniform(1.5, 3.5))
+    if rng.random() < 0.2:
+        noise = torch.from_numpy(rng.standard_normal(image.shape, np.float32))
+        image = image + rng.uniform(0, 0.35) * noise
+    return image * np.exp(rng.normal(0, 0.12 * strength)) + rng.normal(0, 0.15 * strength)
+
+
+def _bend_contrast(image: Tensor, rng: np.random.Generator, strength: float) -> Tensor:
+    """Apply a random increasing curve, a wave whose slope stays between 0.3 and 1.7."""
+    frequency, phase, slope = rng.uniform(0.5, 2), rng.uniform(0, 2 * np.pi), rng.uniform(0, 0.7 * strength)
+    return image + slope / frequency * torch.sin(frequency * image + phase)
+
+
+def _coarsen(image: Tensor, *, axis: int, factor: float) -> Tensor:
+    """Imitate thicker slices along one axis."""
+    shape = list(image.shape[1:])
+    shape[axis] = max(round(shape[axis] / factor), 1)
+    return _stretch(F.interpolate(image[None], shape, mode="area"), image)
+
+
+def _stretch(small: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(small, like.shape[1:], mode="trilinear")[0]

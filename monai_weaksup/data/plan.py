@@ -1,0 +1,76 @@
+"""Everything that is decided before training, and that a bundle must remember."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monai_weaksup.data.cases import BACKGROUND, Classes
+
+THICK_RATIO = 2.5
+"""Slices count as thick from this many times the finest spacing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How scans are prepared, and which network is trained on them for how long.
+
+    A bundle stores these arguments in its configs. They hold aggregates only, and nothing of one patient.
+    The defaults describe a small example, with which an untrained template can be inspected.
+
+    Attributes:
+        class_names: The name of each output channel. Channel 0 is the background.
+        class_values: Each channel's value in a predicted label map.
+        channels: Image channels per scan.
+        axes: The world direction of each array axis, such as `"SRA"`. Thick slices stack along the first.
+        spacing: Voxel size in mm along those axes.
+        ct_window: The Hounsfield units that map to -2 and 2. None standardises each scan by itself, for MR.
+        patch_size: Voxels per training patch.
+        batch_size: Patches per step.
+        kernel_sizes: The U-Net's kernel at each level.
+        strides: The stride into each level.
+        filters: The channels at each level.
+        precision: The network's arithmetic in training: `"float32"`, or `"bfloat16"` where the device has it.
+        steps: Optimiser steps.
+        seed: Seeds the weights and the sampling.
+        single_structures: Groups of channels that the annotations showed to be one structure each.
+            Prediction drops the small islands that lie apart from it.
+    """
+
+    class_names: Sequence[str] = (BACKGROUND, "foreground")
+    class_values: Sequence[int] = (0, 1)
+    channels: int = 1
+    axes: str = "RAS"
+    spacing: Sequence[float] = (1.0, 1.0, 1.0)
+    ct_window: Sequence[float] | None = None
+    patch_size: Sequence[int] = (32, 32, 32)
+    batch_size: int = 2
+    kernel_sizes: Sequence[Sequence[int]] = ((3, 3, 3),) * 3
+    strides: Sequence[Sequence[int]] = ((1, 1, 1), (2, 2, 2), (2, 2, 2))
+    filters: Sequence[int] = (16, 32, 64)
+    precision: str = "float32"
+    steps: int = 1000
+    seed: int = 0
+    single_structures: Sequence[Sequence[int]] = ()
+
+    @property
+    def classes(self) -> Classes:
+        """The classes, as predictions number them."""
+        return Classes(tuple(self.class_names), tuple(self.class_values))
+
+    @property
+    def divisor(self) -> list[int]:
+        """What the network's input size must be a multiple of, per axis."""
+        return np.prod(self.strides, axis=0).tolist()
+
+    @property
+    def thick_slices(self) -> bool:
+        """Whether the first axis is too coarse to be mixed with the others."""
+        return is_thick(self.spacing)
+
+
+def is_thick(spacing: Sequence[float] | np.ndarray) -> bool:
+    """Tell whether the first axis is much coarser than both others."""
+    return bool(spacing[0] >= THICK_RATIO * max(spacing[1:]))

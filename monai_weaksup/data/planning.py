@@ -1,0 +1,133 @@
+"""The rules that turn a data set and the hardware at hand into a plan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from monai_weaksup.data.dataset_file import DatasetSpec
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.survey import Survey, survey
+from monai_weaksup.ops.devices import fastest_precision
+
+_VOXELS_ACROSS_SMALLEST = 12  # Coarser voxels must leave this many along the smallest class's strokes.
+_SMALLEST_FEATURE_MAP = 4
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How much network the hardware and the time allow.
+
+    Attributes:
+        patch_voxels: The most voxels in a patch.
+        scan_voxels: The most voxels in a typical scan, beyond which it is resampled if its structures allow.
+        filters: The channels at each level, for as many levels as the U-Net may have.
+    """
+
+    patch_voxels: float
+    scan_voxels: float
+    filters: tuple[int, ...]
+
+    @classmethod
+    def of_cpu(cls, core_minutes: float = 20) -> Capacity:
+        """Size the network so that it gets enough steps: a short run does better with a small one."""
+        patch_voxels = float(np.clip(3_000 * core_minutes, 50_000, 500_000))
+        filters = (8, 32, 64, 96, 128) if core_minutes < 7 else (16, 32, 64, 128, 128)
+        return cls(
+            patch_voxels, 40 * patch_voxels, filters if core_minutes < 400 else (32, 64, 128, 256, 256)
+        )
+
+    @classmethod
+    def of_gpu(cls, memory_gb: float) -> Capacity:
+        """Return a full-sized 3D U-Net, with patches of 128^3 from 10 GB."""
+        return cls(128**3 * min(memory_gb / 10, 1), np.inf, (32, 64, 128, 256, 320, 320))
+
+    @classmethod
+    def of(cls, device: torch.device, minutes: float | None = None) -> Capacity:
+        """Return the capacity of a device. Without `minutes`, a CPU's does not depend on the machine."""
+        if device.type == "cuda":
+            return cls.of_gpu(torch.cuda.get_device_properties(device).total_memory / 1e9)
+        return cls.of_cpu() if minutes is None else cls.of_cpu(minutes * torch.get_num_threads())
+
+
+def make_plan(
+    dataset: DatasetSpec,
+    *,
+    device: torch.device | str = "cpu",
+    steps: int = Plan.steps,
+    seed: int = 0,
+    capacity: Capacity | None = None,
+) -> Plan:
+    """Derive the spacing, normalisation, patch and U-Net from the data.
+
+    Args:
+        dataset: The data set.
+        device: Where training will run.
+        steps: Optimiser steps.
+        seed: Seeds the weights and the sampling.
+        capacity: How large the network may be. None takes the device's.
+
+    Raises:
+        InputError: No case is annotated, or a file is unusable.
+    """
+    device = torch.device(device)
+    capacity = capacity or Capacity.of(device)
+    facts = survey(dataset)
+    spacing = _choose_spacing(facts, capacity)
+    shape = np.maximum(facts.extent_mm / spacing, 1)
+    patch = _choose_patch(shape, spacing, capacity.patch_voxels)
+    kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
+    divisor = np.prod(strides, axis=0)
+    patch = np.maximum(np.rint(patch / divisor), 1) * divisor
+    return Plan(
+        class_names=list(dataset.classes.names),
+        class_values=list(dataset.classes.values),
+        channels=facts.channels,
+        axes=facts.axes,
+        spacing=spacing.round(4).tolist(),
+        ct_window=facts.ct_window and list(facts.ct_window),
+        patch_size=patch.astype(int).tolist(),
+        batch_size=int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8)),
+        kernel_sizes=kernel_sizes,
+        strides=strides,
+        filters=list(capacity.filters[: len(strides)]),
+        precision=fastest_precision(device),
+        steps=steps,
+        seed=seed,
+    )
+
+
+def _choose_spacing(facts: Survey, capacity: Capacity) -> np.ndarray:
+    """Keep the median spacing, unless scans are too large and their structures can bear coarser voxels."""
+    spacing = facts.spacing
+    while np.prod(facts.extent_mm / spacing) > capacity.scan_voxels:
+        finest = 1.1 * spacing.min()
+        if finest * _VOXELS_ACROSS_SMALLEST > facts.smallest_mm:
+            break
+        spacing = np.maximum(spacing, finest)
+    return spacing
+
+
+def _choose_patch(shape: np.ndarray, spacing: np.ndarray, voxels: float) -> np.ndarray:
+    """Shrink the typical scan towards a cube in mm, until it has at most `voxels`."""
+    patch = shape.copy()
+    while patch.prod() > voxels * 1.001:
+        patch[np.argmax(patch * spacing * (patch > 1))] *= 0.99
+    return patch
+
+
+def _choose_levels(
+    patch: np.ndarray, spacing: np.ndarray, most_levels: int
+) -> tuple[list[list[int]], list[list[int]]]:
+    """Return kernels and strides that leave a coarse axis alone until pooling has made the others as coarse."""
+    kernel_sizes, strides = [], [[1, 1, 1]]
+    while True:
+        fine = (spacing < 2 * spacing.min()) & (patch > 1)
+        kernel_sizes.append(np.where(fine, 3, 1).tolist())
+        pooled = fine & (patch >= 2 * _SMALLEST_FEATURE_MAP)
+        if len(strides) >= 3 and (len(strides) == most_levels or pooled.sum() < 2):  # DynUNet needs three.
+            return kernel_sizes, strides
+        strides.append((pooled + 1).tolist())
+        patch, spacing = patch / strides[-1], spacing * strides[-1]

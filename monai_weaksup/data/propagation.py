@@ -1,0 +1,97 @@
+"""The labels that strokes imply, and the doubts that keep a voxel out of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_weaksup.data.cases import UNLABELLED
+from monai_weaksup.data.completion import complete_strokes
+from monai_weaksup.data.masks import find_structures
+from monai_weaksup.data.placement import grow
+from monai_weaksup.data.resemblance import find_look_alikes
+
+_CONFIDENCE = 0.65
+_REACH_SCALE = 12  # In voxels: the length of a structure whose reach equals its length.
+_RIM = 2  # Voxels around a look-alike that partial volume could hide.
+
+
+class Propagation(NamedTuple):
+    """What strokes imply, as channel indices on their grid.
+
+    Attributes:
+        labels: Those that are safe to train on, and -1 elsewhere. Its zeros are the implied background.
+        completed: The best guess for every voxel.
+    """
+
+    labels: np.ndarray
+    completed: np.ndarray
+
+
+def propagate_labels(
+    image: np.ndarray, annotation: np.ndarray, *, spacing: Sequence[float] | np.ndarray
+) -> Propagation:
+    """Spread strokes with the random walker, and keep the result only where it can be trusted.
+
+    A voxel stays unlabelled if:
+
+    - the walker is unsure, as it is at weak edges;
+    - it looks like a foreground class in a way that the background strokes do not, since it may be a
+      lesion that nobody marked;
+    - it resembles a foreground class at all, and lies on a slice that nobody painted or far from a small
+      structure, since a structure may continue there or have siblings.
+
+    A class that was not painted at all may hide under any label. `PropagatedLabelLoss` allows for that.
+
+    Args:
+        image: `(C, X, Y, Z)`.
+        annotation: Channel indices `(X, Y, Z)`, with 0 for background and -1 where nobody painted.
+            Nothing is implied unless it has both background and foreground.
+        spacing: Voxel size in mm.
+    """
+    painted = annotation >= 0
+    classes = np.unique(annotation[painted]).tolist()
+    if len(classes) < 2 or classes[0] != 0:
+        return Propagation(annotation.astype(np.int16), annotation.clip(min=0))
+    completed, confidence = complete_strokes(image, annotation, spacing=spacing)
+    spacing, foreground = np.asarray(spacing), completed > 0
+    rim = np.rint(_RIM * spacing.min() / spacing).astype(int)
+    alike = find_look_alikes(image, annotation, completed, rim)
+
+    doubted = confidence < _CONFIDENCE
+    # Just outside a marked structure its own blur looks like it, and there the walker knows better.
+    doubted |= ~foreground & grow(alike.telling & ~grow(foreground, rim), rim)
+    examined = _painted_slices(painted) & _within_reach(foreground, spacing)
+    doubted |= ~examined & grow(alike.possible | foreground, rim)
+    labels = np.where(painted, annotation, np.where(doubted, UNLABELLED, completed))
+    return Propagation(labels.astype(np.int16), completed)
+
+
+def _painted_slices(painted: np.ndarray) -> np.ndarray:
+    """Mark the slices, across any axis, that somebody drew on, and not those that strokes merely cross.
+
+    Each painted voxel votes for the fullest of the three slices through it. A slice counts if most of
+    its painted voxels vote for it.
+    """
+    voxels = np.nonzero(painted)
+    counts = [np.bincount(index, minlength=size) for index, size in zip(voxels, painted.shape, strict=True)]
+    choice = np.argmax([count[index] for count, index in zip(counts, voxels, strict=True)], axis=0)
+    marked = np.zeros(painted.shape, bool)
+    for axis, (count, index) in enumerate(zip(counts, voxels, strict=True)):
+        marked.swapaxes(0, axis)[2 * np.bincount(index[choice == axis], minlength=len(count)) > count] = True
+    return marked
+
+
+def _within_reach(foreground: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Mark the surroundings of each marked structure, for which its background strokes can speak.
+
+    The reach grows with the square of its length: small structures come in numbers, and large ones do not.
+    """
+    near = np.zeros(foreground.shape, bool)
+    voxel = spacing / spacing.min()
+    for _, box, region in find_structures(foreground.view(np.uint8)):
+        reach = np.ceil(np.max(region.shape * voxel) ** 2 / _REACH_SCALE / voxel).astype(int)
+        near[tuple(slice(max(s.start - r, 0), s.stop + r) for s, r in zip(box, reach, strict=True))] = True
+    return near

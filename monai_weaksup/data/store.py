@@ -1,0 +1,141 @@
+"""Cases as the network sees them, prepared once and kept on disk."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from monai_weaksup import __version__
+from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.cases import Case, Classes
+from monai_weaksup.data.intensity import normalise
+from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.propagation import propagate_labels
+from monai_weaksup.data.structures import count_pieces
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Volume, atomic_path, read_image
+from monai_weaksup.ops.jit import run_tasks
+
+_ANCHORS_PER_CLASS = 256
+_CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
+
+
+class PreparedCase(NamedTuple):
+    """One case on the network's grid.
+
+    Attributes:
+        image: Normalised intensities, `(C, X, Y, Z)`.
+        annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
+        propagated: The same for the labels that the strokes imply. Empty for a full mask.
+        anchors: Annotated voxels to centre patches on, as rows of channel, x, y and z.
+        pieces: The number of separate structures per class, as `count_pieces` returns it.
+    """
+
+    image: np.ndarray
+    annotation: np.ndarray
+    propagated: np.ndarray
+    anchors: np.ndarray
+    pieces: np.ndarray
+
+    @property
+    def is_full_mask(self) -> bool:
+        """Whether every voxel is annotated."""
+        return self.propagated.size == 0
+
+
+class CaseStore(Sequence[PreparedCase]):
+    """Prepared cases, mapped from files so that a data set may be larger than memory.
+
+    Args:
+        cases: The cases to prepare.
+        classes: What the values in their annotations mean.
+        plan: How to prepare them.
+        folder: Holds the files. They are reused until a source file or the plan's preparation changes.
+    """
+
+    def __init__(self, cases: Sequence[Case], classes: Classes, plan: Plan, folder: Path | str) -> None:
+        self.cases, self.classes, self.plan = list(cases), classes, plan
+        self.folders = [Path(folder) / self._key(case) for case in self.cases]
+        self._loaded: list[PreparedCase] = []
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, index: int) -> PreparedCase:  # type: ignore[override]
+        return self._loaded[index] if self._loaded else self._load(index, mmap_mode="r")
+
+    def prepare(self, on_case: Callable[[], object] = lambda: None) -> None:
+        """Prepare the cases that are not on disk yet, several at a time, calling `on_case` after each.
+
+        Raises:
+            InputError: A file is unusable.
+        """
+
+        def prepare_one(index: int) -> None:
+            if not self.folders[index].exists():
+                case = prepare_case(self.cases[index], self.classes, self.plan)
+                with atomic_path(self.folders[index]) as folder:
+                    folder.mkdir()
+                    for name, array in case._asdict().items():
+                        np.save(folder / name, array)
+            on_case()
+
+        run_tasks(prepare_one, range(len(self)))
+        if sum(file.stat().st_size for f in self.folders for file in f.iterdir()) < _CASES_IN_MEMORY:
+            self._loaded = [self._load(index, mmap_mode=None) for index in range(len(self))]
+
+    def _load(self, index: int, mmap_mode: str | None) -> PreparedCase:
+        files = (self.folders[index] / f"{name}.npy" for name in PreparedCase._fields)
+        arrays = [np.asarray(np.load(file, mmap_mode=mmap_mode)) for file in files]  # type: ignore[arg-type]
+        for array in arrays:
+            array.flags.writeable = False  # Mapped or not, so that Numba compiles for one type.
+        return PreparedCase(*arrays)
+
+    def _key(self, case: Case) -> str:
+        files = [case.image, *(source.path for source in case.annotations)]
+        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        preparation = (self.plan.axes, tuple(self.plan.spacing), tuple(self.plan.ct_window or ()))
+        return hashlib.sha256(
+            repr((__version__, case, stamps, self.classes, preparation)).encode()
+        ).hexdigest()[:24]
+
+
+def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor, Layout]:
+    """Reorient, resample and normalise a scan, the same way for training and for prediction.
+
+    Raises:
+        InputError: The scan, which the message calls `name`, has another number of channels than `plan`.
+    """
+    if len(scan.data) != plan.channels:
+        raise InputError(f"{name} has {len(scan.data)} image channels, but the model takes {plan.channels}.")
+    layout = Layout.of(scan.grid, plan)
+    return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
+
+
+def prepare_case(case: Case, classes: Classes, plan: Plan) -> PreparedCase:
+    """Read a case onto the network's grid, and derive what its strokes imply."""
+    image, layout = prepare_image(read_image(case.image), plan, case.image)
+    annotation = read_annotation(case, classes, layout.grid)
+    completed, propagated = annotation, np.empty((0, 0, 0), np.int16)
+    if annotation.min() < 0:
+        propagated, completed = propagate_labels(image.numpy(), annotation, spacing=layout.grid.spacing)
+    pieces = count_pieces(completed, annotation, len(classes))
+    return PreparedCase(image.numpy(), annotation, propagated, _anchors(annotation), pieces)
+
+
+def _anchors(annotation: np.ndarray) -> np.ndarray:
+    """Return evenly spread voxels of each annotated class."""
+    rows = [np.empty((0, 4), np.int64)]
+    for channel in np.flatnonzero(np.bincount(annotation.ravel() + 1)[1:]):
+        voxels = np.flatnonzero(annotation == channel)
+        voxels = voxels[np.linspace(0, len(voxels) - 1, min(len(voxels), _ANCHORS_PER_CLASS)).astype(int)]
+        rows.append(
+            np.column_stack([np.full(len(voxels), channel), *np.unravel_index(voxels, annotation.shape)])
+        )
+    return np.concatenate(rows)

@@ -1,0 +1,53 @@
+"""Handlers for `ObjectiveTrainer`."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from ignite.engine import Engine, Events
+from torch.utils.tensorboard import SummaryWriter
+
+from monai_weaksup.engines.trainer import ObjectiveTrainer
+
+logger = logging.getLogger(__name__)
+
+_LOG_EVERY = 10
+
+
+class TermLogger:
+    """Write the loss, each of its terms and the learning rate for TensorBoard.
+
+    Each epoch it also logs the step and the loss at level INFO.
+
+    Args:
+        log_dir: The folder for the event file, made when training starts.
+    """
+
+    def __init__(self, log_dir: Path | str) -> None:
+        self.log_dir = log_dir
+
+    def attach(self, engine: Engine) -> None:
+        """Register with a trainer."""
+        engine.add_event_handler(Events.STARTED, self._open)
+        engine.add_event_handler(
+            Events.ITERATION_COMPLETED(lambda _, step: step % _LOG_EVERY == 1), self._log
+        )
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._report)
+        engine.add_event_handler(Events.COMPLETED, self._close)
+
+    def _open(self) -> None:
+        self._writer = SummaryWriter(str(self.log_dir), flush_secs=10)
+
+    def _log(self, trainer: ObjectiveTrainer) -> None:
+        output = trainer.state.output
+        scalars = {"loss/total": output["loss"], "learning_rate": trainer.optimizer.param_groups[0]["lr"]}
+        for name, value in (scalars | {f"loss/{n}": v for n, v in output["terms"].items()}).items():
+            self._writer.add_scalar(name, value, trainer.state.iteration)
+
+    def _report(self, trainer: ObjectiveTrainer) -> None:
+        state = trainer.state
+        logger.info("Step %d of %d: loss %.4f", state.iteration, trainer.plan.steps, state.output["loss"])
+
+    def _close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,110 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.engines import IterationEvents, SupervisedTrainer
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.losses import Context, Objective
+from monai_weaksup.ops.devices import autocast, channels_last, place_network
+
+STEPS_PER_EPOCH = 50
+_WARM_UP = 0.05
+_COOL_DOWN = 0.6
+
+
+class ObjectiveTrainer(SupervisedTrainer):
+    """Minimise an `Objective` for the plan's number of steps.
+
+    The learning rate rises over the first 5% of the steps and falls linearly to zero over the last 60%.
+    An epoch is only the interval at which handlers log. Each iteration's output holds the total as
+    `loss` and each term's value under `terms`.
+
+    Args:
+        device: Where to train.
+        plan: Gives the steps, precision and spacing.
+        train_data_loader: Yields batches like those of `TrainingBatches`. Only `image` is required.
+        network: The network.
+        optimizer: Its optimiser. The learning rate that it comes with is the peak.
+        objective: What to minimise.
+        max_epochs: Stops the run earlier than the plan would, without changing any schedule.
+        inferer: Runs the network on a batch.
+        train_handlers: MONAI handlers.
+
+    Raises:
+        FloatingPointError: At the end of an epoch, if the loss is not finite. It names the terms.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: torch.device | str,
+        plan: Plan,
+        train_data_loader: Iterable,
+        network: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        objective: Objective,
+        max_epochs: int | None = None,
+        inferer: Inferer | None = None,
+        train_handlers: Sequence | None = None,
+    ) -> None:
+        super().__init__(
+            device=device,
+            max_epochs=max_epochs or math.ceil(plan.steps / STEPS_PER_EPOCH),
+            epoch_length=min(STEPS_PER_EPOCH, plan.steps),
+            train_data_loader=train_data_loader,
+            network=place_network(network, torch.device(device)),
+            optimizer=optimizer,
+            loss_function=objective.to(device),
+            inferer=inferer,
+            train_handlers=train_handlers,
+            decollate=False,
+        )
+        self.plan = plan
+        self.peak_rates = [group["lr"] for group in optimizer.param_groups]
+        self.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step >= plan.steps), self.terminate)
+        self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._require_finite_loss)
+
+    def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, Tensor]) -> dict[str, Any]:
+        device, progress = self.state.device, (self.state.iteration - 0.5) / self.plan.steps
+        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * max(min(progress / _WARM_UP, 1, (1 - progress) / _COOL_DOWN), 0)
+        batch = {key: value.to(device, non_blocking=True) for key, value in batchdata.items()}
+
+        self.network.train()
+        self.optimizer.zero_grad()
+        with autocast(device, self.plan.precision):
+            logits = self.inferer(channels_last(batch["image"]), self.network)
+        self.fire_event(IterationEvents.FORWARD_COMPLETED)
+        context = Context(
+            # Losses work on whole planes of one class, which are slow to reach with channels last.
+            logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True),
+            image=batch.get("guide", batch["image"]),
+            target=batch.get("label"),
+            propagated=batch.get("propagated"),
+            unknown=batch.get("unknown"),
+            mask=batch.get("mask"),
+            spacing=self.plan.spacing,
+            progress=progress,
+        )
+        loss, terms = self.loss_function(context)
+        self.state.output = {"loss": loss.detach(), "terms": terms}
+        self.fire_event(IterationEvents.LOSS_COMPLETED)
+        loss.backward()
+        self.fire_event(IterationEvents.BACKWARD_COMPLETED)
+        self.optimizer.step()
+        self.fire_event(IterationEvents.MODEL_COMPLETED)
+        return self.state.output
+
+    def _require_finite_loss(self) -> None:
+        """Check once per epoch, because reading a value makes the CPU wait for a GPU."""
+        if broken := [name for name, value in self.state.output["terms"].items() if not value.isfinite()]:
+            raise FloatingPointError(f"Not finite at step {self.state.iteration}: {', '.join(broken)}.")

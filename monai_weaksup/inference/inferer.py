@@ -1,0 +1,62 @@
+"""Running a network over a volume of any size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from monai.inferers import Inferer, sliding_window_inference
+from torch import Tensor
+
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.ops.devices import autocast, channels_last
+
+_OVERLAP = 0.2
+
+
+class VolumeInferer(Inferer):
+    """Return a fully convolutional network's logits, in as few sliding windows as memory allows.
+
+    Overlap is wasted work, so a volume that fits is passed whole, padded as the U-Net needs.
+
+    Args:
+        plan: Gives the sizes that the network accepts.
+        window_features: The most values in the first layer's output per window, which bounds memory.
+    """
+
+    def __init__(self, plan: Plan, window_features: int = 2**26) -> None:
+        self.plan = plan
+        self.window_voxels = max(window_features // plan.filters[0], int(np.prod(plan.patch_size)))
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        """Return single-precision logits `(B, K, X, Y, Z)` for images `(B, C, X, Y, Z)`."""
+
+        def predict(window: Tensor) -> Tensor:
+            with autocast(window.device):
+                return network(channels_last(window)).float()
+
+        window = self.window_for(inputs.shape[2:])
+        is_whole = all(size <= side for size, side in zip(inputs.shape[2:], window, strict=True))
+        return sliding_window_inference(  # type: ignore[return-value]
+            inputs.as_subclass(Tensor),
+            window,
+            sw_batch_size=1,
+            predictor=predict,
+            overlap=_OVERLAP,
+            mode="constant" if is_whole else "gaussian",
+            sigma_scale=0.2,
+            sw_device=inputs.device,
+            device=inputs.device if is_whole else torch.device("cpu"),
+        )
+
+    def window_for(self, shape: tuple[int, ...]) -> list[int]:
+        """Return the window that covers `shape` in the fewest pieces, splitting the longest side in mm."""
+        pieces = np.ones(3)
+        while True:
+            side = np.divide(shape, 1 + (pieces - 1) * (1 - _OVERLAP))
+            window = np.ceil(side / self.plan.divisor) * self.plan.divisor
+            if window.prod() <= self.window_voxels:
+                return window.astype(int).tolist()
+            pieces[np.argmax(window * self.plan.spacing * (window > self.plan.patch_size))] += 1

@@ -1,0 +1,120 @@
+"""The dictionary transforms between a scan's file and its prediction's file.
+
+MONAI Label and MONAI Deploy bring their own readers and writers, and remove the transforms whose names
+contain `LoadImage` or `SaveImage`. So reading and writing are steps of their own, named to match.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Transform
+
+from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.store import prepare_image
+from monai_weaksup.errors import InputError
+from monai_weaksup.inference.islands import drop_islands
+from monai_weaksup.io import Grid, Volume, read_image, refuse_existing, write_volume
+
+_FILE = "filename_or_obj"
+
+
+class LoadImageVolumed(Transform):
+    """Replace the path under `image` with the scan, `(C, X, Y, Z)`, read exactly as training reads it."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan = read_image(Path(data["image"]))
+        meta = {_FILE: str(data["image"])}
+        return {**data, "image": MetaTensor(scan.data, affine=torch.from_numpy(scan.affine), meta=meta)}
+
+
+class PrepareImaged(Transform):
+    """Reorient, resample and normalise `image`, a `MetaTensor` with or without a channel axis.
+
+    The scan's own grid is kept in the result's metadata, for `RestoreLabelsd`.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        image = data["image"]
+        scan = Volume(image.as_tensor().float().reshape(-1, *image.shape[-3:]).numpy(), image.affine.numpy())
+        name = image.meta.get(_FILE, "The scan")
+        prepared, layout = prepare_image(scan, self.plan, name)
+        meta = {_FILE: name, "scan_shape": np.array(scan.grid.shape), "scan_affine": scan.affine}
+        return {**data, "image": MetaTensor(prepared, affine=torch.from_numpy(layout.grid.affine), meta=meta)}
+
+
+class RestoreLabelsd(Transform):
+    """Turn the logits under `pred` into a label map `(1, X, Y, Z)` of class values on the scan's own grid.
+
+    Probabilities are resampled and the most likely class is taken a slab at a time.
+
+    Args:
+        plan: The plan that prepared `image`.
+        probabilities: Also return them, `(K, X, Y, Z)`, under `probabilities`.
+    """
+
+    def __init__(self, plan: Plan, probabilities: bool = False) -> None:
+        self.plan, self.probabilities = plan, probabilities
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        meta = data["image"].meta
+        scan = Grid(tuple(meta["scan_shape"].tolist()), np.asarray(meta["scan_affine"], float))
+        layout = Layout.of(scan, self.plan)
+        logits = data["pred"].as_subclass(torch.Tensor).to("cpu", torch.float32, copy=True).contiguous()
+        drop_islands(logits, self.plan.single_structures)
+        torch.softmax(logits, 0, out=logits)
+        values = torch.tensor(self.plan.class_values)
+        values = values.to(torch.uint8 if values.max() < 256 else torch.int32)
+
+        slabs: dict[str, list[torch.Tensor]] = {"pred": []}
+        for slab in layout.restore_slabs(logits):
+            slabs["pred"].append(values[slab.max(0, keepdim=True).indices])
+            if self.probabilities:
+                slabs.setdefault("probabilities", []).append(slab)
+        affine = torch.from_numpy(scan.affine)
+        restored = {key: layout.restore_axes(torch.cat(pieces, 1)) for key, pieces in slabs.items()}
+        return {**data, **{key: MetaTensor(value, affine=affine) for key, value in restored.items()}}
+
+
+class SaveImageVolumed(Transform):
+    """Write `pred` under its scan's file name, and any `probabilities` likewise in a folder of that name.
+
+    Args:
+        output_dir: The folder to write to.
+        overwrite: Replace existing predictions. A scan itself is never replaced.
+    """
+
+    def __init__(self, output_dir: Path | str, overwrite: bool = False) -> None:
+        self.output_dir, self.overwrite = Path(output_dir), overwrite
+
+    def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        scan = Path(data["image"].meta[_FILE])
+        for key, path in self.paths_for(scan, probabilities="probabilities" in data).items():
+            array = data[key].numpy()
+            write_volume(
+                path, Volume(array[0] if key == "pred" else array, data[key].affine.numpy()), like=scan
+            )
+        return data
+
+    def paths_for(self, scan: Path, *, probabilities: bool) -> dict[str, Path]:
+        """Return where each output of `scan` goes.
+
+        Raises:
+            InputError: One of those files may not be replaced.
+        """
+        paths = {"pred": self.output_dir / scan.name}
+        if probabilities:
+            paths["probabilities"] = self.output_dir / "probabilities" / scan.name
+        if any(path.exists() and path.samefile(scan) for path in paths.values()):
+            raise InputError(f"{scan} would be replaced by its own prediction. Choose another output folder.")
+        refuse_existing(paths.values(), self.overwrite)
+        return paths

@@ -1,0 +1,76 @@
+"""Losses against labels that nobody painted, but that the strokes imply.
+
+Such labels are derived without the classes that a case's annotation left out, so wherever they name a
+class, any of the left-out classes may be the truth. Both losses accept those classes as well.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from monai_weaksup.losses.context import Context, Term
+from monai_weaksup.losses.partial import PartialCrossEntropyLoss, PartialDiceLoss
+
+
+class ImpliedBackgroundLoss(Term):
+    """Keep foreground out of regions that the strokes imply to be background.
+
+        L = -mean_{i in implied} log(p_i0 + sum_{k unknown} p_ik)
+
+    Nobody paints the corners of a scan, so partial losses alone let foreground flood them.
+    `monai_weaksup.data.propagate_labels` finds a safe region: its zeros.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cross_entropy = PartialCrossEntropyLoss()
+
+    def forward(self, logits: Tensor, implied: Tensor, unknown: Tensor | None = None) -> Tensor:
+        """Return the loss as a scalar.
+
+        Args:
+            logits: Network output, `(B, K, *spatial)`, with the background in channel 0.
+            implied: True on implied background, `(B, 1, *spatial)`.
+            unknown: True for each class that an item's annotation left out, `(B, K)`.
+        """
+        return self.evaluate(Context(logits, propagated=torch.where(implied.bool(), 0, -1), unknown=unknown))
+
+    def evaluate(self, context: Context) -> Tensor:
+        labels = self.require(context.propagated, "propagated")
+        return self.cross_entropy.evaluate(_scored_against(context, torch.where(labels == 0, 0, -1)))
+
+
+class PropagatedLabelLoss(Term):
+    """Cross-entropy plus Dice against propagated labels, foreground and implied background alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cross_entropy = PartialCrossEntropyLoss()
+        self.dice = PartialDiceLoss()
+
+    def forward(self, logits: Tensor, propagated: Tensor, unknown: Tensor | None = None) -> Tensor:
+        """Return the loss as a scalar.
+
+        Args:
+            logits: Network output, `(B, K, *spatial)`, with the background in channel 0.
+            propagated: Class indices `(B, 1, *spatial)`, and -1 where the strokes imply nothing.
+            unknown: True for each class that an item's annotation left out, `(B, K)`.
+        """
+        return self.evaluate(Context(logits, propagated=propagated, unknown=unknown))
+
+    def evaluate(self, context: Context) -> Tensor:
+        scored = _scored_against(context, self.require(context.propagated, "propagated"))
+        return self.cross_entropy.evaluate(scored) + self.dice.evaluate(scored)
+
+
+def _scored_against(context: Context, labels: Tensor) -> Context:
+    """Return a context with `labels` as its target, and unknown classes counted for each voxel's label."""
+    if context.unknown is None:
+        return context.with_target(labels)
+    logs = context.log_probabilities
+    unknown = context.unknown.bool().view(*logs.shape[:2], *[1] * (logs.ndim - 2))
+    named = torch.zeros_like(logs, dtype=torch.bool).scatter_(1, labels.long().clamp(min=0), True)
+    never = torch.finfo(logs.dtype).min / 2  # Not -inf, whose products with zero would be NaN.
+    pooled = logs.masked_fill(~(named | unknown), never).logsumexp(1, keepdim=True)
+    return Context(torch.where(named, pooled, logs.masked_fill(unknown, never)), target=labels)

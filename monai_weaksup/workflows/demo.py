@@ -1,0 +1,94 @@
+"""The whole job on phantoms, with nothing to download."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from monai_weaksup.data import load_dataset
+from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.io import read_image, read_labels, refuse_existing, write_volume
+from monai_weaksup.reports.overlay import save_overlay
+from monai_weaksup.workflows.evaluate import evaluate
+from monai_weaksup.workflows.evaluation import Evaluation
+from monai_weaksup.workflows.predict import predict
+from monai_weaksup.workflows.progress import Progress, silent
+from monai_weaksup.workflows.simulate import simulate
+from monai_weaksup.workflows.train import train
+
+_SEEDS = {"train": range(16), "val": range(16, 22)}
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What the demo made.
+
+    Attributes:
+        evaluation: The scores on phantoms that were not trained on, against their full masks.
+        picture: Scribbles, prediction and truth on one of those.
+        model: The trained bundle.
+        dataset_file: The dataset file that it was trained from.
+    """
+
+    evaluation: Evaluation
+    picture: Path
+    model: Path
+    dataset_file: Path
+
+
+def demo(
+    *,
+    out: Path | str = "weaksup_demo",
+    minutes: float = 0.7,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Demo:
+    """Make phantoms, simulate scribbles on them, train, predict and score.
+
+    Args:
+        out: The folder for all of it.
+        minutes: The budget for training.
+        device: Where the network runs. None prefers a GPU.
+        overwrite: Write into `out` although it holds files.
+        progress: Told of each step.
+
+    Raises:
+        InputError: `out` holds files, or cannot be written.
+    """
+    out = Path(out)
+    if not (out.is_dir() and not any(out.iterdir())):
+        refuse_existing([out], overwrite)
+    for split, seeds in _SEEDS.items():
+        for seed in seeds:
+            for kind, volume in zip(("images", "labels"), make_phantom(seed), strict=True):
+                write_volume(out / split / kind / f"phantom_{seed:02}.nii.gz", volume)
+        masks, images, scribbles = (out / split / kind for kind in ("labels", "images", "scribbles"))
+        simulate(masks, images=images, out=scribbles, class_names=PHANTOM_CLASSES, overwrite=True)
+
+    dataset_file, model = out / "train" / "scribbles" / "dataset.yaml", out / "model"
+    train(dataset_file, out=model, minutes=minutes, device=device, overwrite=True, progress=progress)
+    predictions = predict(
+        model,
+        out / "val" / "images",
+        out=out / "predictions",
+        device=device,
+        overwrite=True,
+        progress=progress,
+    )
+
+    held_out = load_dataset(out / "val" / "scribbles" / "dataset.yaml")
+    image = read_image(held_out.cases[0].image)
+    panels = {
+        "Simulated scribbles (not trained on)": read_annotation(
+            held_out.cases[0], held_out.classes, image.grid
+        ),
+        "Prediction": read_labels(predictions[0]).data,
+        "Truth": read_labels(out / "val" / "labels" / predictions[0].name).data,
+    }
+    save_overlay(out / "overlay.png", image, panels, held_out.classes.names)
+    scores = evaluate(out / "predictions", out / "val" / "labels", class_names=PHANTOM_CLASSES)
+    return Demo(scores, out / "overlay.png", model, dataset_file)

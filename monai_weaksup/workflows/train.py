@@ -1,0 +1,173 @@
+"""From a dataset file to a trained bundle."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+import shutil
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.bundle import ConfigWorkflow
+
+from monai_weaksup.bundle.files import METADATA, copy_template, run_folder, write_plan
+from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.workflows.progress import Progress, silent
+
+DEFAULT_MINUTES = 10
+_FEWEST_STEPS = 20
+_WARM_UP_STEPS = 3  # These compile kernels and choose algorithms, so they are not timed.
+_SAVING_SECONDS = 2
+_SAFETY = 0.96  # Later steps may be a little slower than the timed ones.
+
+
+def train(
+    dataset: Path | str,
+    *,
+    out: Path | str,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    started: float | None = None,
+) -> Plan:
+    """Train a 3D U-Net on whatever the dataset file has annotated, and store it as a MONAI bundle.
+
+    TensorBoard logs go to the folder `<out>.run`, so that the bundle itself is safe to share.
+
+    Args:
+        dataset: The dataset file.
+        out: The folder of the new bundle.
+        minutes: The budget for the whole call. A few timed steps turn it into a step count, which the
+            bundle records. It is 10 unless `steps` is given.
+        steps: Train for this many steps instead.
+        seed: Seeds the weights and the sampling.
+        device: Where to train. None prefers a GPU.
+        overwrite: Replace a bundle at `out`, once the new one is complete.
+        progress: Told of each prepared case and each step.
+        started: The `time.monotonic()` from which the budget counts, if that is earlier than the call.
+
+    Returns:
+        The plan that was followed.
+
+    Raises:
+        InputError: An argument or a file is wrong.
+    """
+    started = time.monotonic() if started is None else started
+    _check_budget(minutes, steps, seed)
+    minutes = None if steps else minutes or DEFAULT_MINUTES
+    out, device, spec = Path(out).resolve(), choose_device(device), load_dataset(dataset)
+    _check_destination(out, overwrite)
+    plan = make_plan(
+        spec, device=device, steps=steps or 10**6, seed=seed, capacity=Capacity.of(device, minutes)
+    )
+
+    run_dir = run_folder(out)
+    with atomic_path(run_dir / "cases.txt") as cases:
+        cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.annotations), "utf-8")
+    with TemporaryDirectory(prefix="training-", dir=run_dir) as scratch:
+        bundle = Path(scratch, "bundle")
+        copy_template("scribble_unet", bundle)
+        options = {
+            "dataset_spec": spec,
+            "device": device,
+            "run_dir": str(run_dir),
+            "cache_dir": str(Path(scratch, "cases")),
+        }
+        workflow = _open(bundle, plan, options if minutes is None else options | {"train#handlers": []})
+        done, batches = itertools.count(1), workflow.train_dataset
+        batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
+        if minutes is not None:
+            plan = replace(plan, steps=_steps_until(started + 60 * minutes, workflow))
+            workflow = _open(bundle, plan, options)
+        workflow.trainer.add_event_handler(
+            Events.ITERATION_COMPLETED,
+            lambda trainer: progress("Training", trainer.state.iteration, plan.steps),
+        )
+        _run(workflow)
+
+        _check_destination(out, overwrite)  # Training takes long enough for something to have appeared.
+        if out.exists():
+            shutil.move(out, Path(scratch, "replaced"))
+        shutil.move(bundle, out)
+    return plan
+
+
+def _check_budget(minutes: float | None, steps: int | None, seed: int) -> None:
+    if minutes is not None and steps is not None:
+        raise InputError("Give either minutes or steps, not both.")
+    for name, value in (("minutes", minutes), ("steps", steps)):
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"The number of {name} must be above 0, got {value}.")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"The seed must be from 0 to {2**32 - 1}, got {seed}.")
+
+
+def _check_destination(out: Path, overwrite: bool) -> None:
+    if out.is_dir() and not any(out.iterdir()):
+        return
+    if out.exists() and not (out / METADATA).is_file():
+        raise InputError(
+            f"{out} already exists and is not a model, so it is left alone. Choose another place."
+        )
+    refuse_existing([out], overwrite)
+
+
+def _open(bundle: Path, plan: Plan, options: dict[str, Any]) -> ConfigWorkflow:
+    """Fill `plan` into the bundle, and return its training workflow."""
+    write_plan(bundle, plan)
+    logger = logging.getLogger(ConfigWorkflow.__module__)
+    logger.disabled, was_disabled = True, logger.disabled  # It would warn that we leave logging alone.
+    workflow = ConfigWorkflow(
+        str(bundle / "configs" / "train.json"), logging_file=False, bundle_root=str(bundle), **options
+    )
+    logger.disabled = was_disabled
+    workflow.initialize()
+    return workflow
+
+
+def _run(workflow: ConfigWorkflow) -> None:
+    """Run a workflow, and dig out the errors meant for users, which MONAI wraps in its own."""
+    try:
+        workflow.run()
+    except RuntimeError as error:
+        if isinstance(error.__cause__, InputError | FloatingPointError | OSError):
+            raise error.__cause__ from None
+        raise
+    workflow.finalize()
+
+
+def _steps_until(deadline: float, trial: ConfigWorkflow) -> int:
+    """Time a few steps of a workflow that is then thrown away, and return how many fit before `deadline`."""
+    trial_seconds = min(0.02 * (deadline - time.monotonic()), 8)
+    ends: list[float] = []
+
+    def record() -> None:
+        float(trial.trainer.state.output["loss"])  # Waits for a GPU to catch up.
+        ends.append(time.monotonic())
+        if len(ends) >= 2 * _WARM_UP_STEPS and ends[-1] - ends[_WARM_UP_STEPS - 1] > trial_seconds:
+            trial.trainer.terminate()
+
+    trial.trainer.add_event_handler(Events.ITERATION_COMPLETED, record)
+    trial.trainer.run()
+    seconds_per_step = (ends[-1] - ends[_WARM_UP_STEPS - 1]) / (len(ends) - _WARM_UP_STEPS)
+    steps = int(_SAFETY * (deadline - time.monotonic() - _SAVING_SECONDS) / seconds_per_step)
+    if steps < _FEWEST_STEPS:
+        warnings.warn(
+            f"Preparing the scans used up the time, so the model gets only {_FEWEST_STEPS} steps and will be "
+            "poor. Allow more minutes.",
+            stacklevel=3,
+        )
+    return max(steps, _FEWEST_STEPS)
