@@ -75,9 +75,7 @@ def with_arrays(case: Case) -> np.ndarray:
 
 def with_files(case: Case, *, folder: Path) -> Path:
     out = Path(tempfile.mkdtemp(dir=folder)) / "mask.nii.gz"
-    monai_weaksup.complete(
-        case.image_file, case.scribble_file, out=out, classes=CLASSES, unlabelled=UNLABELLED
-    )
+    monai_weaksup.complete(case.image_file, case.scribble_file, out=out)
     return out
 
 
@@ -106,9 +104,10 @@ def main() -> None:
 
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        ours: dict[str, Method] = {"Ours, on arrays": with_arrays}
-        if hasattr(monai_weaksup, "complete"):
-            ours["Ours, file to file"] = partial(with_files, folder=Path(folder))
+        ours = {
+            "Ours, on arrays": with_arrays,
+            "Ours, file to file": partial(with_files, folder=Path(folder)),
+        }
         for name, method in ours.items():
             method(cases[0])
             results[name] = measure(method, cases)

@@ -9,7 +9,7 @@ import torch
 from monai.bundle import ConfigParser
 from monai.transforms import Compose
 
-from monai_weaksup.bundle.files import check_format
+from monai_weaksup.bundle.files import check_format, load_weights
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import SaveImageVolumed
 from monai_weaksup.ops.devices import choose_device
@@ -44,7 +44,7 @@ class Model:
         config.update({"bundle_root": str(root), "device": self.device, "probabilities": probabilities})
         self.plan, self._inferer = config.get_parsed_content("plan"), config.get_parsed_content("inferer")
         self._before, self._after = (config.get_parsed_content(f"{x}processing") for x in ("pre", "post"))
-        self._network = config.get_parsed_content("network").eval()
+        self._network = load_weights(config.get_parsed_content("network"), root).eval()
 
     @torch.inference_mode()
     def predict(self, scan: Path) -> dict[str, Any]:

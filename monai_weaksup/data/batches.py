@@ -71,7 +71,7 @@ class TrainingBatches(Dataset):
             raise InputError("There are no annotated cases to train on. Pass a dataset file.")
         self.store.prepare(on_case)
         painted = np.array([self._painted(case) for case in self.store])
-        for channel in np.flatnonzero(~painted.any(axis=0)):
+        for channel in np.flatnonzero(~painted.any(axis=0)).tolist():
             advice = "Annotate it, or remove it from 'classes'."
             if channel == 0:
                 advice = "Paint background strokes around the structures, or nothing limits their size."

@@ -125,6 +125,8 @@ class DatasetFile(_Section):
     def _check_classes(cls, classes: dict[str, int]) -> dict[str, int]:
         names: dict[int, str] = {}
         for name, value in classes.items():
+            if name[0] in "$@%":
+                raise ValueError(f"'{name}' starts with {name[0]}, which MONAI's configs would run as code")
             if value in names:
                 raise ValueError(f"'{names[value]}' and '{name}' both have the value {value}")
             if name.lower() in map(str.lower, names.values()):

@@ -34,7 +34,7 @@ class Capacity:
     def of_cpu(cls, core_minutes: float = 20) -> Capacity:
         """Size the network so that it gets enough steps: a short run does better with a small one."""
         patch_voxels = float(np.clip(3_000 * core_minutes, 50_000, 500_000))
-        filters = (8, 32, 64, 96, 128) if core_minutes < 7 else (16, 32, 64, 128, 128)
+        filters = (8, 32, 48, 64, 64) if core_minutes < 7 else (16, 32, 48, 64, 96)
         return cls(
             patch_voxels, 40 * patch_voxels, filters if core_minutes < 400 else (32, 64, 128, 256, 256)
         )
@@ -121,7 +121,7 @@ def _choose_patch(shape: np.ndarray, spacing: np.ndarray, voxels: float) -> np.n
 def _choose_levels(
     patch: np.ndarray, spacing: np.ndarray, most_levels: int
 ) -> tuple[list[list[int]], list[list[int]]]:
-    """Return kernels and strides that leave a coarse axis alone until pooling has made the others as coarse."""
+    """Return kernels and strides that leave a coarse axis alone until the others are as coarse."""
     kernel_sizes, strides = [], [[1, 1, 1]]
     while True:
         fine = (spacing < 2 * spacing.min()) & (patch > 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_weaksup.data.cases import UNLABELLED
-from monai_weaksup.data.completion import complete_strokes
+from monai_weaksup.data.completion import complete_strokes, painted_slices
 from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.placement import grow
 from monai_weaksup.data.resemblance import find_look_alikes
@@ -63,25 +63,13 @@ def propagate_labels(
     doubted = confidence < _CONFIDENCE
     # Just outside a marked structure its own blur looks like it, and there the walker knows better.
     doubted |= ~foreground & grow(alike.telling & ~grow(foreground, rim), rim)
-    examined = _painted_slices(painted) & _within_reach(foreground, spacing)
+    examined = np.zeros(painted.shape, bool)
+    for plane in painted_slices(painted):
+        examined[plane] = True
+    examined &= _within_reach(foreground, spacing)
     doubted |= ~examined & grow(alike.possible | foreground, rim)
     labels = np.where(painted, annotation, np.where(doubted, UNLABELLED, completed))
     return Propagation(labels.astype(np.int16), completed)
-
-
-def _painted_slices(painted: np.ndarray) -> np.ndarray:
-    """Mark the slices, across any axis, that somebody drew on, and not those that strokes merely cross.
-
-    Each painted voxel votes for the fullest of the three slices through it. A slice counts if most of
-    its painted voxels vote for it.
-    """
-    voxels = np.nonzero(painted)
-    counts = [np.bincount(index, minlength=size) for index, size in zip(voxels, painted.shape, strict=True)]
-    choice = np.argmax([count[index] for count, index in zip(counts, voxels, strict=True)], axis=0)
-    marked = np.zeros(painted.shape, bool)
-    for axis, (count, index) in enumerate(zip(counts, voxels, strict=True)):
-        marked.swapaxes(0, axis)[2 * np.bincount(index[choice == axis], minlength=len(count)) > count] = True
-    return marked
 
 
 def _within_reach(foreground: np.ndarray, spacing: np.ndarray) -> np.ndarray:

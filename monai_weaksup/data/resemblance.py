@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from monai_weaksup.data.placement import grow
 
-_FAINTEST = 0.3  # The least resemblance at which a voxel may belong to the class.
+_FAINTEST = 0.2  # The least resemblance at which a voxel may belong to the class.
 _STRONGEST = 4.0  # Beyond this it is something else, such as bone beside a liver.
 _FALSE_ALARMS = 0.15  # The share of the background strokes that may look alike, if looks are to be telling.
 _TELLING = 0.7  # Looks say nothing if that share is only reached above this resemblance.

@@ -29,7 +29,7 @@ def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np
     for mask, is_union in ((labels, False), ((labels > 0).view(np.uint8), True)):
         for value, box, region in find_structures(mask):
             if (annotation[box][region] > 0).any():
-                sizes[0 if is_union else value].append(np.count_nonzero(region))
+                sizes[0 if is_union else value].append(int(region.sum()))
     return np.array([sum(size >= _SPECK * max(group) for size in group) for group in sizes])
 
 
@@ -41,6 +41,7 @@ def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -
     """
     classes = len(cases[0].pieces)
     candidates = {0: list(range(1, classes))} | {k: [k] for k in range(1, classes) if classes > 2}
+    # Copies, so that the files of a large data set are not all open at once.
     facts = [(case.pieces.copy(), case.anchors.copy(), case.annotation.shape) for case in cases]
     groups = []
     for index, group in candidates.items():

@@ -34,7 +34,7 @@ class ConvMuon(torch.optim.AdamW):
         super().__init__(params, lr=lr, weight_decay=weight_decay, foreach=True)
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
         """Take one step. The gradients of the hidden convolutions are used up."""
         if closure is not None:
             raise ValueError("ConvMuon takes no `closure`.")

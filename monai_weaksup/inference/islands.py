@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from scipy import ndimage
 from torch import Tensor
 
@@ -28,8 +27,7 @@ def drop_islands(logits: Tensor, groups: Sequence[Sequence[int]]) -> None:
             sizes = np.bincount(pieces.ravel())
             is_island = sizes < _LARGEST_ISLAND * sizes[1:].max()
             is_island[0] = False
-            voxels = np.nonzero(is_island[pieces])
-            at = tuple(torch.from_numpy(index + side.start) for index, side in zip(voxels, box, strict=True))
+            islands, scores = is_island[pieces], logits.numpy()[:, box[0], box[1], box[2]]
             for channel in group:
-                logits[channel][at] = -torch.inf
-            labels[tuple(index.numpy() for index in at)] = logits[(slice(None), *at)].argmax(0).numpy()
+                scores[channel][islands] = -np.inf
+            labels[box][islands] = scores[:, islands].argmax(0)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from torch import Tensor, nn
@@ -40,19 +39,25 @@ class Context:
     mask: Tensor | None = None
     spacing: Sequence[float] | None = None
     progress: float = 1.0
+    # Not `cached_property`, whose lock before Python 3.12 splits the graph of `torch.compile`.
+    _cache: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
+    @property
     def probabilities(self) -> Tensor:
         """The softmax in at least single precision, computed once for all terms."""
-        return at_least_single(self.logits).softmax(1)
+        if "softmax" not in self._cache:
+            self._cache["softmax"] = at_least_single(self.logits).softmax(1)
+        return self._cache["softmax"]
 
-    @cached_property
+    @property
     def log_probabilities(self) -> Tensor:
         """The log-softmax in at least single precision, computed once for all terms."""
-        return at_least_single(self.logits).log_softmax(1)
+        if "log_softmax" not in self._cache:
+            self._cache["log_softmax"] = at_least_single(self.logits).log_softmax(1)
+        return self._cache["log_softmax"]
 
     def with_target(self, target: Tensor) -> Context:
-        """Return a copy with another target, which keeps any softmax that is already computed."""
+        """Return a copy with another target, which shares this context's softmax."""
         other = copy.copy(self)
         other.target = target
         return other

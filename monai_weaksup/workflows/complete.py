@@ -94,12 +94,12 @@ def _spread(scan: Volume, case: Case, painted: list[int], background: int | None
     path = case.annotations[0].path
     if len(painted) < 2 or background not in (None, *painted):
         raise InputError(
-            f"{path} has strokes of the values {painted}. Paint both a structure and the background around it."
+            f"{path} has strokes of the values {painted}. Paint a structure and the background too."
         )
     first = painted[-1] if background is None else background
     order = [first, *(value for value in painted if value != first)]
     seeds = read_annotation(case, Classes(tuple(map(str, order)), (0, *order[1:]), first), scan.grid)
-    channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing, crop=background is not None)
+    channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
     if background is None:
         background = order[_surrounding_channel(channels, path)]
     return np.array([0 if value == background else value for value in order], np.int32)[channels], background

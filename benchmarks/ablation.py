@@ -1,0 +1,100 @@
+"""Change one part of the default recipe at a time, and train each variant for the same steps.
+
+    python benchmarks/ablation.py DATASET.yaml VAL [--steps N] [--seed N] [--only NAME ...]
+
+`VAL` holds `images` and `labels`. Every variant has the small network that a two-minute budget gets.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from monai.bundle import ConfigWorkflow
+
+from monai_weaksup import evaluate, predict
+from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.files import copy_template, write_plan
+from monai_weaksup.data import Capacity, load_dataset, make_plan
+
+
+def swap(term: str, loss: str) -> dict[str, object]:
+    return {f"objective#terms#{term}#_target_": f"monai_weaksup.losses.{loss}"}
+
+
+def weigh(**weights: float) -> dict[str, object]:
+    return {f"objective#weights#{term}": weight for term, weight in weights.items()}
+
+
+def long_range(loss: str, weight: float) -> dict[str, object]:
+    term = {"_target_": f"monai_weaksup.losses.{loss}", "sigma_intensity": 0.3}
+    return {
+        "objective#terms#crf": term | {"sigma_mm": "$8 * min(@plan.spacing)"},
+        "objective#weights#crf#weight": weight,
+    }
+
+
+ISLANDS_KEPT = "islands kept"  # The default's weights, so it needs no training of its own.
+VARIANTS: dict[str, dict[str, object]] = {
+    "default": {},
+    "strokes only": weigh(strokes=1, propagated=0, crf=0),
+    "no propagated labels": weigh(strokes=1, propagated=0),
+    "implied background only": weigh(strokes=1) | swap("propagated", "ImpliedBackgroundLoss"),
+    "no CRF": weigh(crf=0),
+    "Laplacian for CRF": swap("crf", "LaplacianLoss"),
+    "self-labelling for CRF": swap("crf", "SelfLabellingLoss") | {"objective#weights#crf#weight": 1},
+    "dense CRF for CRF": long_range("DenseCRFLoss", 3),
+    "kernel cut for CRF": long_range("KernelCutLoss", 3),
+    "AdamW for Muon": {"optimizer#_target_": "torch.optim.AdamW", "optimizer#lr": 3e-3},
+}
+
+
+def train_variants(
+    dataset_file: Path, names: Iterable[str], folder: Path, *, steps: int, seed: int = 0
+) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the trained bundle of each variant."""
+    dataset = load_dataset(dataset_file)
+    plan = make_plan(dataset, steps=steps, seed=seed, capacity=Capacity.of_cpu(core_minutes=4))
+    for name in names:
+        bundle = folder / name
+        copy_template("scribble_unet", bundle)
+        write_plan(bundle, plan)
+        workflow = ConfigWorkflow(
+            str(bundle / "configs" / "train.json"),
+            bundle_root=str(bundle),
+            dataset_spec=dataset,
+            cache_dir=str(folder / "cases"),
+            **{"train#handlers": [], **VARIANTS[name]},
+        )
+        workflow.initialize()
+        workflow.run()
+        yield name, bundle
+        if name == "default":
+            write_plan(bundle, replace(Model(bundle).plan, single_structures=[]))
+            yield ISLANDS_KEPT, bundle
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("val", type=Path)
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    args = parser.parse_args()
+    print("| Variant | Mean Dice |\n|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name, bundle in train_variants(args.dataset, args.only, folder, steps=args.steps, seed=args.seed):
+            predict(bundle, args.val / "images", out=folder / "predictions", overwrite=True)
+            print(
+                f"| {name} | {evaluate(folder / 'predictions', args.val / 'labels').mean_dice:.3f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import monai
+import numpy as np
+import pytest
+import torch
+from monai.bundle import ConfigWorkflow, verify_net_in_out
+
+from monai_weaksup import InputError, data, engines, inference, losses, predict
+from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.files import copy_template
+from monai_weaksup.io import read_labels
+
+
+@pytest.fixture(params=["template", "trained"])
+def bundle(request, tmp_path):
+    if request.param == "template":
+        copy_template("scribble_unet", tmp_path / "moved")
+    else:
+        shutil.copytree(request.getfixturevalue("model"), tmp_path / "moved")
+    return tmp_path / "moved"
+
+
+def run(bundle, config, *, check=True, **options):
+    flags = [text for key, value in options.items() for text in (f"--{key}", str(value))]
+    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", f"configs/{config}.json", *flags]
+    result = subprocess.run(command, cwd=bundle, capture_output=True, text=True)
+    assert result.returncode == 0 or not check, result.stderr
+    return result
+
+
+@pytest.mark.parametrize(("config", "kind"), [("train", "train"), ("inference", "infer")])
+def test_it_has_monais_properties_and_the_shapes_it_declares(bundle, config, kind):
+    path = str(bundle / "configs" / f"{config}.json")
+    workflow = ConfigWorkflow(path, workflow_type=kind, logging_file=False, bundle_root=str(bundle))
+    workflow.initialize()
+    assert workflow.check_properties() == []
+    verify_net_in_out("network_def", str(bundle / "configs" / "metadata.json"), path, device="cpu")
+
+
+def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantoms, tmp_path):
+    trained = (bundle / "models").exists()
+    run(bundle, "train", dataset_file=phantoms / "dense.yaml", steps=3, overwrite=trained)
+    bundle = bundle.rename(tmp_path / "elsewhere")
+    assert Model(bundle).plan.steps == 3
+    run(bundle, "inference", dataset_dir=phantoms / "images", output_dir=tmp_path / "theirs")
+    for ours in predict(bundle, phantoms / "images", out=tmp_path / "ours"):
+        np.testing.assert_array_equal(
+            read_labels(tmp_path / "theirs" / ours.name).data, read_labels(ours).data
+        )
+
+
+def test_the_evaluate_config_prints_scores(model, phantoms, tmp_path):
+    output = run(model, "evaluate", dataset_dir=phantoms, output_dir=tmp_path).stdout
+    assert json.loads(output[output.index('{\n  "mean_dice"') :])["mean_dice"] > 0.7
+
+
+def test_the_bundle_cli_leaves_weights_alone_unasked(model, phantoms):
+    result = run(model, "train", check=False, dataset_file=phantoms / "dense.yaml", steps=1)
+    assert result.returncode != 0
+    assert "model.pt already exists" in result.stderr
+
+
+def test_a_bundle_names_no_case_or_path(model, phantoms):
+    for file in filter(lambda path: path.is_file(), model.rglob("*")):
+        assert not any(
+            secret.encode() in file.read_bytes() for secret in ("patient0", phantoms.name, model.parent.name)
+        )
+
+
+def test_no_public_name_shadows_one_of_monais():
+    ours = {name for module in (data, engines, inference, losses) for name in module.__all__}
+    theirs = (module for name, module in sys.modules.items() if name.startswith(f"{monai.__name__}."))
+    assert not ours & {
+        name
+        for module in theirs
+        for name, value in vars(module).items()
+        if name in ours and getattr(value, "__module__", None) == module.__name__
+    }
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("configs/metadata.json", '{"weaksup_format": 99}', "bundle format 99"),
+        ("configs/metadata.json", "{", "metadata.json is damaged"),
+        ("configs/inference.json", "{", "inference.json is missing or damaged"),
+        ("models/model.pt", "PK", "model.pt is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_bundle_is_refused(model, tmp_path, file, content, message):
+    (shutil.copytree(model, tmp_path / "copy") / file).write_text(content)
+    with pytest.raises(InputError, match=message):
+        Model(tmp_path / "copy")
+
+
+def test_weights_are_not_unpickled_as_code(model, tmp_path):
+    torch.save(torch.nn.Linear(1, 1), shutil.copytree(model, tmp_path / "copy") / "models" / "model.pt")
+    with pytest.raises(InputError, match="damaged"):
+        Model(tmp_path / "copy")

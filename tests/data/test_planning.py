@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.networks.nets import DynUNet
+
+from monai_weaksup.data import Capacity, load_dataset, make_plan, planning
+from monai_weaksup.data.intensity import normalise
+from monai_weaksup.data.survey import Survey
+
+
+def case(shape=(40, 40, 8), air=0.0, organ=60.0):
+    image, strokes = np.full(shape, air), np.full(shape, -1)
+    image[10:30, 10:30], strokes[15:25, 20, 0], strokes[5, :, 0] = organ, 1, 0
+    return image, strokes
+
+
+@pytest.fixture(scope="module")
+def plan_for(phantoms):
+    def plan(shape, spacing, capacity, smallest_mm=100):
+        facts = Survey("SRA", np.array(spacing, float), np.multiply(shape, spacing), 1, None, smallest_mm)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(planning, "survey", lambda _: facts)
+            return make_plan(load_dataset(phantoms / "dense.yaml"), capacity=capacity)
+
+    return plan
+
+
+def test_a_gpu_gets_a_full_sized_3d_unet(plan_for):
+    plan = plan_for((400, 512, 512), (1, 0.8, 0.8), Capacity.of_gpu(memory_gb=24))
+    assert plan.spacing == [1, 0.8, 0.8]
+    assert plan.filters[:5] == [32, 64, 128, 256, 320]
+    assert plan.kernel_sizes == [[3, 3, 3]] * len(plan.filters)
+    assert np.prod(plan.patch_size) == pytest.approx(128**3, rel=0.3)
+
+
+def test_a_cpu_coarsens_a_large_scan_only_if_its_structures_are_large(plan_for):
+    organs, lesions = (plan_for((300, 512, 512), (1, 1, 1), Capacity.of_cpu(), mm) for mm in (100, 8))
+    assert min(organs.spacing) > 2.5
+    assert lesions.spacing == [1, 1, 1]
+
+
+@given(
+    st.tuples(*[st.integers(1, 400)] * 3), st.tuples(*[st.floats(0.3, 12)] * 3), st.sampled_from([1, 20, 500])
+)
+def test_any_scan_gets_a_network_that_takes_its_patch(plan_for, shape, spacing, core_minutes):
+    plan = plan_for(shape, spacing, Capacity.of_cpu(core_minutes))
+    with torch.device("meta"):
+        network = DynUNet(
+            3, 1, 3, plan.kernel_sizes, plan.strides, plan.strides[1:], plan.filters, norm_name="batch"
+        )
+        assert network(torch.zeros(2, 1, *plan.patch_size)).shape == (2, 3, *plan.patch_size)
+
+
+def test_thick_slices_are_not_mixed_at_full_resolution(make_dataset):
+    plan = make_plan(load_dataset(make_dataset([case()], np.diag([1.0, 1, 8, 1]))))
+    assert (plan.axes, plan.spacing) == ("SRA", [8, 1, 1])
+    assert (plan.kernel_sizes[0], plan.strides[1]) == ([1, 3, 3], [1, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("air", "extra", "window"),
+    [
+        (0, "", None),
+        (-1000, "", [-140, 260]),
+        (0, "modality: ct", [-140, 260]),
+        (-1000, "modality: mr", None),
+    ],
+)
+def test_ct_is_recognised_and_windowed_around_its_structures(make_dataset, air, extra, window):
+    assert make_plan(load_dataset(make_dataset([case(air=air)], extra=extra))).ct_window == window
+
+
+@given(st.floats(1e-3, 1e4), st.floats(-100, 100))
+def test_mr_is_normalised_alike_at_any_scale(scale, offset):
+    image = torch.rand(1, 8, 9, 7, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    torch.testing.assert_close(
+        normalise((image + offset) * scale, None), normalise(image, None), atol=1e-3, rtol=0
+    )
+
+
+def test_a_blank_scan_stays_finite():
+    assert not normalise(torch.full((1, 4, 4, 4), 7.0), None).any()
