@@ -11,7 +11,7 @@ from scipy import ndimage
 from monai_weaksup.data.placement import bounding_box
 from monai_weaksup.ops import random_walker
 
-_ROUNDNESS_POWER = 1.25
+_ROUND_ENOUGH = 0.8  # About an ellipse three times as long as it is wide.
 _THICK_WALL = 16  # In voxels. A wall of this thickness leaves its strokes as much room as a disc does.
 
 Plane = tuple[slice | int, ...]
@@ -40,7 +40,7 @@ def complete_strokes(
     labels, _ = _best(scores)
     planes = [labels[plane] for plane in painted_slices(annotation >= 0)]
     for channel in range(1, classes):
-        scores[channel] *= _roundness([plane == channel for plane in planes]) ** _ROUNDNESS_POWER
+        scores[channel] *= min(_roundness([plane == channel for plane in planes]) / _ROUND_ENOUGH, 1) ** 2
     labels, best = _best(scores)
     return labels, best / scores.sum(0)
 
@@ -74,7 +74,7 @@ def _roundness(masks: Sequence[np.ndarray]) -> float:
             disc_outline += 2 * np.sqrt(np.pi * areas).sum()
             # A staircase is on average 4 / pi times as long as the curve that it follows.
             outline += np.pi / 4 * sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
-    return min(max(disc_outline, 2 * area / _THICK_WALL) / outline, 1.0) if area else 1.0
+    return max(disc_outline, 2 * area / _THICK_WALL) / outline if area else 1.0
 
 
 def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from monai_weaksup.data.cases import BACKGROUND, Classes
 
 THICK_RATIO = 2.5
 """Slices count as thick from this many times the finest spacing."""
+
+
+class SingleStructure(TypedDict):
+    """Channels that together form one structure, and the volume in mL below which a piece cannot be it."""
+
+    channels: Sequence[int]
+    island_ml: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +61,7 @@ class Plan:
     precision: str = "float32"
     steps: int = 1000
     seed: int = 0
-    single_structures: Sequence[Sequence[int]] = ()
+    single_structures: Sequence[SingleStructure] = ()
 
     @property
     def classes(self) -> Classes:

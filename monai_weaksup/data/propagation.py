@@ -38,8 +38,8 @@ def propagate_labels(
     A voxel stays unlabelled if:
 
     - the walker is unsure, as it is at weak edges;
-    - it looks like a foreground class in a way that the background strokes do not, since it may be a
-      lesion that nobody marked;
+    - it lies in a region that looks like a foreground class and that no background stroke crosses,
+      since that may be a lesion that nobody marked;
     - it resembles a foreground class at all, and lies on a slice that nobody painted or far from a small
       structure, since a structure may continue there or have siblings.
 
@@ -62,7 +62,7 @@ def propagate_labels(
 
     doubted = confidence < _CONFIDENCE
     # Just outside a marked structure its own blur looks like it, and there the walker knows better.
-    doubted |= ~foreground & grow(alike.telling & ~grow(foreground, rim), rim)
+    doubted |= ~foreground & grow(alike.unrefuted & ~grow(foreground, rim), rim // 2)
     examined = np.zeros(painted.shape, bool)
     for plane in painted_slices(painted):
         examined[plane] = True

@@ -11,8 +11,7 @@ from monai_weaksup.data.placement import grow
 
 _FAINTEST = 0.2  # The least resemblance at which a voxel may belong to the class.
 _STRONGEST = 4.0  # Beyond this it is something else, such as bone beside a liver.
-_FALSE_ALARMS = 0.15  # The share of the background strokes that may look alike, if looks are to be telling.
-_TELLING = 0.7  # Looks say nothing if that share is only reached above this resemblance.
+_CLEAR = 0.45  # From here on a voxel is more like the class than like its surroundings.
 
 
 class LookAlikes(NamedTuple):
@@ -20,11 +19,11 @@ class LookAlikes(NamedTuple):
 
     Attributes:
         possible: They resemble it at all.
-        telling: They resemble it as the background strokes rarely do.
+        unrefuted: They clearly resemble it, in a region that no background stroke has ruled out.
     """
 
     possible: np.ndarray
-    telling: np.ndarray
+    unrefuted: np.ndarray
 
 
 def find_look_alikes(
@@ -32,9 +31,9 @@ def find_look_alikes(
 ) -> LookAlikes:
     """Compare every voxel with the strokes of each foreground class.
 
-    Resemblance is 0 for the tissue around the marked structures and 1 for the class's strokes. It is the
-    lesser of two such scores, by intensity and by contrast with the neighbourhood, since a faint lesion
-    may be no brighter than normal tissue elsewhere.
+    Resemblance is 0 for the tissue around the marked structures and 1 for the class's strokes. It is
+    scored by intensity and by contrast with the neighbourhood, since a faint lesion may be no brighter
+    than normal tissue elsewhere.
 
     Args:
         image: `(C, X, Y, Z)`, with channels on a common scale.
@@ -50,16 +49,27 @@ def find_look_alikes(
     around = grow(completed > 0, 2 * rim) & ~grow(completed > 0, rim // 2)
     around = np.flatnonzero(around if around.any() else background)
 
-    possible, telling = np.zeros((2, *annotation.shape), bool)
+    possible, unrefuted = np.zeros((2, *annotation.shape), bool)
     for channel in np.unique(annotation[annotation > 0]):
         strokes = np.flatnonzero(annotation == channel)
-        score = _score(intensity, around, strokes)
-        score = np.where(score < _STRONGEST, np.minimum(score, _score(contrast, around, strokes)), -np.inf)
-        possible |= score >= min(_FAINTEST, np.quantile(score.ravel()[strokes], 0.2, method="nearest"))
-        threshold = max(_FAINTEST, np.quantile(score[background], 1 - _FALSE_ALARMS, method="nearest"))
-        if threshold < _TELLING:
-            telling |= score > threshold
-    return LookAlikes(possible, telling)
+        by_intensity = _score(intensity, around, strokes)
+        by_intensity[by_intensity > _STRONGEST] = -np.inf
+        by_both = np.minimum(by_intensity, _score(contrast, around, strokes))
+        weakest = min(_FAINTEST, np.quantile(by_both.ravel()[strokes], 0.2, method="nearest"))
+        possible |= by_both >= weakest
+        unrefuted |= grow(_unrefuted(by_intensity > _CLEAR, background), rim // 2) & (
+            by_intensity > _FAINTEST
+        )
+    return LookAlikes(possible | unrefuted, unrefuted)
+
+
+def _unrefuted(alike: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Keep the regions that no background stroke crosses and that do not fill a corner, as air does."""
+    regions, count = ndimage.label(alike)
+    kept = np.bincount(regions[background], minlength=count + 1) < 2
+    kept[0] = False
+    kept[regions[np.ix_([0, -1], [0, -1], [0, -1])]] = False
+    return kept.take(regions)
 
 
 def _score(feature: np.ndarray, zero: np.ndarray, one: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class PreparedCase(NamedTuple):
         annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
         propagated: The same for the labels that the strokes imply. Empty for a full mask.
         anchors: Annotated voxels to centre patches on, as rows of channel, x, y and z.
-        pieces: The number of separate structures per class, as `count_pieces` returns it.
+        pieces: The separate structures per class, as `count_pieces` returns it.
     """
 
     image: np.ndarray

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from monai_weaksup.data.masks import find_structures
+from monai_weaksup.data.plan import SingleStructure
 
 if TYPE_CHECKING:
     from monai_weaksup.data.store import PreparedCase
@@ -18,7 +19,9 @@ _SPECK = 0.002  # A piece below this share of the largest is a slip of the brush
 
 
 def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np.ndarray:
-    """Count the separate annotated structures of each foreground class, and at index 0 of all together.
+    """Count the separate annotated structures and their voxels, as `(classes, 2)`.
+
+    Row 0 is for all foreground classes together.
 
     Args:
         labels: Channel indices for every voxel: a full mask, or strokes that were completed to one.
@@ -30,10 +33,10 @@ def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np
         for value, box, region in find_structures(mask):
             if (annotation[box][region] > 0).any():
                 sizes[0 if is_union else value].append(int(region.sum()))
-    return np.array([sum(size >= _SPECK * max(group) for size in group) for group in sizes])
+    return np.array([(sum(size >= _SPECK * max(group) for size in group), sum(group)) for group in sizes])
 
 
-def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -> list[list[int]]:
+def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -> list[SingleStructure]:
     """Return the groups of channels that are one piece, in one place, in case after case.
 
     The groups tried are all foreground classes together and each alone. The place matters because people
@@ -47,13 +50,16 @@ def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -
     for index, group in candidates.items():
         counts, centres, lengths = [], [], []
         for pieces, anchors, shape in facts:
-            if pieces[index]:
+            if pieces[index, 0]:
                 points_mm = (anchors[np.isin(anchors[:, 0], group), 1:] - np.divide(shape, 2)) * spacing
-                counts.append(pieces[index])
+                counts.append(pieces[index, 0])
                 centres.append(points_mm.mean(0))
                 lengths.append(np.ptp(points_mm, axis=0).max())
         if len(counts) >= _FEWEST_CASES and np.mean(np.greater(counts, 1)) <= _EXCEPTIONS:
             scatter = np.linalg.norm(centres - np.median(centres, axis=0), axis=1)
             if np.median(scatter) < np.median(lengths) / 2:
-                groups.append(group)
+                # An island of a group is smaller than any of its classes, in case those do not touch.
+                voxels = min(np.percentile([v for p, *_ in facts if (v := p[k, 1])] or 0, 10) for k in group)
+                small_ml = voxels * np.prod(spacing) / 1000
+                groups.append(SingleStructure(channels=group, island_ml=float(f"{small_ml / 2:.2g}")))
     return groups

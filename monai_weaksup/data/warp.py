@@ -91,7 +91,11 @@ def _pull(
                     continue
                 propagated[0, i, j, k] = implied[nearest]
                 between = min(x, y, z, nx - 1 - x, ny - 1 - y, nz - 1 - z) > -_EDGE
-                if annotation[nearest] >= 0 and between and _all_annotated(annotation, x0, x1, y0, y1, z0, z1):
+                if (
+                    annotation[nearest] >= 0
+                    and between
+                    and _all_annotated(annotation, x0, x1, y0, y1, z0, z1)
+                ):
                     label[0, i, j, k] = annotation[nearest]
 
 

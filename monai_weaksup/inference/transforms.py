@@ -70,7 +70,7 @@ class RestoreLabelsd(Transform):
         scan = Grid(tuple(meta["scan_shape"].tolist()), np.asarray(meta["scan_affine"], float))
         layout = Layout.of(scan, self.plan)
         logits = data["pred"].as_subclass(torch.Tensor).to("cpu", torch.float32, copy=True).contiguous()
-        drop_islands(logits, self.plan.single_structures)
+        drop_islands(logits, self.plan.single_structures, layout.grid)
         torch.softmax(logits, 0, out=logits)
         values = torch.tensor(self.plan.class_values)
         values = values.to(torch.uint8 if values.max() < 256 else torch.int32)

@@ -7,6 +7,9 @@ from monai.data import MetaTensor
 from monai_weaksup.data import Plan
 from monai_weaksup.inference import PrepareImaged, RestoreLabelsd, VolumeInferer
 from monai_weaksup.inference.islands import drop_islands
+from monai_weaksup.io import Grid
+
+GRID = Grid((30, 6, 6), np.eye(4))
 
 
 @given(st.tuples(*[st.integers(1, 40)] * 3))
@@ -37,10 +40,18 @@ def test_probabilities_are_resampled_rather_than_labels_and_classes_keep_their_v
 
 def test_small_islands_go_to_the_next_class_and_large_ones_stay():
     labels = torch.zeros(30, 6, 6, dtype=torch.long)
-    labels[:6], labels[8:12], labels[14, 0, 0], labels[20:25], labels[22, 2, 2] = 1, 1, 1, 2, 1
+    labels[:6], labels[9:13], labels[16, 0, 0], labels[20:25], labels[22, 2, 2] = 1, 1, 1, 2, 1
     logits = 5.0 * torch.nn.functional.one_hot(labels).movedim(-1, 0)
     logits[0] += 1
     logits[2, 20:25] += 2
-    drop_islands(logits, [[1]])
-    labels[14, 0, 0], labels[22, 2, 2] = 0, 2
+    drop_islands(logits, [{"channels": [1], "island_ml": 1}], GRID)
+    labels[16, 0, 0], labels[22, 2, 2] = 0, 2
     assert torch.equal(logits.argmax(0), labels)
+
+
+def test_a_large_false_region_cannot_displace_the_structure():
+    logits = torch.zeros(2, 30, 6, 6)
+    logits[0], logits[1, :20], logits[1, 25:27] = 1, 2, 2
+    expected = logits.argmax(0)
+    drop_islands(logits, [{"channels": [1], "island_ml": 0.036}], GRID)
+    assert torch.equal(logits.argmax(0), expected)
