@@ -21,33 +21,36 @@ from monai_weaksup.bundle.files import copy_template, write_plan
 from monai_weaksup.data import Capacity, load_dataset, make_plan
 
 
-def swap(term: str, loss: str) -> dict[str, object]:
-    return {f"objective#terms#{term}#_target_": f"monai_weaksup.losses.{loss}"}
-
-
 def weigh(**weights: float) -> dict[str, object]:
     return {f"objective#weights#{term}": weight for term, weight in weights.items()}
 
 
+def swap(term: str, loss: str) -> dict[str, object]:
+    return {f"objective#terms#{term}#_target_": f"monai_weaksup.losses.{loss}"}
+
+
+def local(loss: str, weight: float) -> dict[str, object]:
+    return swap("crf", loss) | {"objective#weights#crf#weight": weight}
+
+
 def long_range(loss: str, weight: float) -> dict[str, object]:
-    term = {"_target_": f"monai_weaksup.losses.{loss}", "sigma_intensity": 0.3}
-    return {
-        "objective#terms#crf": term | {"sigma_mm": "$8 * min(@plan.spacing)"},
-        "objective#weights#crf#weight": weight,
-    }
+    scales = {"sigma_mm": "$8 * min(@plan.spacing)", "sigma_intensity": 0.3}
+    return {"objective#terms#crf": scales} | local(loss, weight)
 
 
 ISLANDS_KEPT = "islands kept"  # The default's weights, so it needs no training of its own.
 VARIANTS: dict[str, dict[str, object]] = {
     "default": {},
-    "strokes only": weigh(strokes=1, propagated=0, crf=0),
-    "no propagated labels": weigh(strokes=1, propagated=0),
-    "implied background only": weigh(strokes=1) | swap("propagated", "ImpliedBackgroundLoss"),
-    "no CRF": weigh(crf=0),
-    "Laplacian for CRF": swap("crf", "LaplacianLoss"),
-    "self-labelling for CRF": swap("crf", "SelfLabellingLoss") | {"objective#weights#crf#weight": 1},
-    "dense CRF for CRF": long_range("DenseCRFLoss", 3),
-    "kernel cut for CRF": long_range("KernelCutLoss", 3),
+    "strokes only": weigh(strokes=1, propagated=0),
+    "strokes and gated CRF": weigh(strokes=1, propagated=0) | local("GatedCRFLoss", 10),
+    "strokes, implied background and gated CRF": weigh(strokes=1)
+    | swap("propagated", "ImpliedBackgroundLoss")
+    | local("GatedCRFLoss", 10),
+    "with gated CRF": local("GatedCRFLoss", 3),
+    "with Laplacian": local("LaplacianLoss", 3),
+    "with self-labelling": local("SelfLabellingLoss", 1),
+    "with dense CRF": long_range("DenseCRFLoss", 1),
+    "with kernel cut": long_range("KernelCutLoss", 1),
     "AdamW for Muon": {"optimizer#_target_": "torch.optim.AdamW", "optimizer#lr": 3e-3},
 }
 

@@ -27,12 +27,17 @@ WEIGHTS = Path("models", "model.pt")
 
 
 def copy_template(name: str, root: Path) -> None:
-    """Copy a template from `bundles/` to `root`, writable even where the installation is not."""
+    """Copy a template from `bundles/` to `root`."""
     package = Path(__file__).parents[1]
     # A wheel holds the templates inside the package, and a checkout beside it.
     template = next(filter(Path.is_dir, (package / "bundles" / name, package.parent / "bundles" / name)))
-    for file in filter(Path.is_file, template.rglob("*")):
-        with atomic_path(root / file.relative_to(template)) as copy:
+    copy_files(template, root)
+
+
+def copy_files(source: Path, root: Path) -> None:
+    """Copy a bundle's files one by one, writable even where the source is not, and leave all others alone."""
+    for file in sorted(filter(Path.is_file, source.rglob("*"))):
+        with atomic_path(root / file.relative_to(source)) as copy:
             shutil.copyfile(file, copy)
 
 

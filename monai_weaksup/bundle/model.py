@@ -36,15 +36,15 @@ class Model:
         root = Path(root).resolve()
         check_format(root)
         self.device = choose_device(device)
-        config = ConfigParser()
+        path, config = root / "configs" / "inference.json", ConfigParser()
         try:
-            config.read_config(root / "configs" / "inference.json")
-        except (OSError, ValueError) as error:
-            raise InputError(f"{root / 'configs' / 'inference.json'} is missing or damaged.") from error
-        config.update({"bundle_root": str(root), "device": self.device, "probabilities": probabilities})
-        self.plan, self._inferer = config.get_parsed_content("plan"), config.get_parsed_content("inferer")
-        self._before, self._after = (config.get_parsed_content(f"{x}processing") for x in ("pre", "post"))
-        self._network = load_weights(config.get_parsed_content("network"), root).eval()
+            config.read_config(path)
+            config.update({"bundle_root": root, "device": self.device, "probabilities": probabilities})
+            ids = ("plan", "preprocessing", "inferer", "postprocessing", "network")
+            self.plan, self._before, self._inferer, self._after, network = map(config.get_parsed_content, ids)
+        except (OSError, ValueError, LookupError, RuntimeError) as error:
+            raise InputError(f"{path} is missing or damaged.") from error
+        self._network = load_weights(network, root).eval()
 
     @torch.inference_mode()
     def predict(self, scan: Path) -> dict[str, Any]:

@@ -46,6 +46,12 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
                 "Was it made for another scan, or was the scan cropped afterwards?"
             )
         mapped = map_labels(channels, grid)
+        if source.unlabelled is not None and merged.min() > UNLABELLED:
+            for channel in np.setdiff1d(mapped[mapped > 0], merged).tolist():
+                raise InputError(
+                    f"{source.path} has strokes of '{classes.names[channel]}', which the case's full mask "
+                    "lacks, so the rest of it would be trained as something else. Add it to the mask."
+                )
         np.copyto(merged, mapped, where=_painted(mapped, source) | (merged == UNLABELLED))
     return merged
 

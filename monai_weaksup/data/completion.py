@@ -40,7 +40,7 @@ def complete_strokes(
     labels, _ = _best(scores)
     planes = [labels[plane] for plane in painted_slices(annotation >= 0)]
     for channel in range(1, classes):
-        scores[channel] *= min(_roundness([plane == channel for plane in planes]) / _ROUND_ENOUGH, 1) ** 2
+        scores[channel] *= min(_roundness([plane == channel for plane in planes]) / _ROUND_ENOUGH, 1) ** 3
     labels, best = _best(scores)
     return labels, best / scores.sum(0)
 

@@ -124,9 +124,10 @@ def _choose_levels(
     """Return kernels and strides that leave a coarse axis alone until the others are as coarse."""
     kernel_sizes, strides = [], [[1, 1, 1]]
     while True:
-        fine = (spacing < 2 * spacing.min()) & (patch > 1)
+        long = patch >= 2 * _SMALLEST_FEATURE_MAP  # An axis too short to pool must not hold the others back.
+        fine = (spacing < 2 * (spacing[long].min() if long.any() else spacing.max())) & (patch > 1)
         kernel_sizes.append(np.where(fine, 3, 1).tolist())
-        pooled = fine & (patch >= 2 * _SMALLEST_FEATURE_MAP)
+        pooled = fine & long
         if len(strides) >= 3 and (len(strides) == most_levels or pooled.sum() < 2):  # DynUNet needs three.
             return kernel_sizes, strides
         strides.append((pooled + 1).tolist())

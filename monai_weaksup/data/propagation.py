@@ -13,7 +13,7 @@ from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.placement import grow
 from monai_weaksup.data.resemblance import find_look_alikes
 
-_CONFIDENCE = 0.65
+_CONFIDENCE = 0.6
 _REACH_SCALE = 12  # In voxels: the length of a structure whose reach equals its length.
 _RIM = 2  # Voxels around a look-alike that partial volume could hide.
 

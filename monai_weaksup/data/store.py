@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, atomic_path, read_image
 from monai_weaksup.ops.jit import run_tasks
 
+_MOST_VOXELS = 2**30
 _ANCHORS_PER_CLASS = 256
 _CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
 
@@ -70,6 +72,10 @@ class CaseStore(Sequence[PreparedCase]):
     def __getitem__(self, index: int) -> PreparedCase:  # type: ignore[override]
         return self._loaded[index] if self._loaded else self._load(index, mmap_mode="r")
 
+    def __getstate__(self) -> dict[str, object]:
+        """Let a spawned data-loader worker map the files, instead of sending it a copy of the arrays."""
+        return self.__dict__ | {"_loaded": []}
+
     def prepare(self, on_case: Callable[[], object] = lambda: None) -> None:
         """Prepare the cases that are not on disk yet, several at a time, calling `on_case` after each.
 
@@ -110,11 +116,16 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
     """Reorient, resample and normalise a scan, the same way for training and for prediction.
 
     Raises:
-        InputError: The scan, which the message calls `name`, has another number of channels than `plan`.
+        InputError: The scan, which the message calls `name`, has the wrong channels or is too large.
     """
     if len(scan.data) != plan.channels:
         raise InputError(f"{name} has {len(scan.data)} image channels, but the model takes {plan.channels}.")
     layout = Layout.of(scan.grid, plan)
+    if math.prod(layout.shape) > _MOST_VOXELS:
+        raise InputError(
+            f"{name} would have {math.prod(layout.shape):,} voxels at the model's {plan.spacing} mm, "
+            f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
+        )
     return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
 
 

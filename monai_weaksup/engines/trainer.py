@@ -61,7 +61,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             max_epochs=max_epochs or math.ceil(plan.steps / STEPS_PER_EPOCH),
             epoch_length=min(STEPS_PER_EPOCH, plan.steps),
             train_data_loader=train_data_loader,
-            network=place_network(network, torch.device(device)),
+            network=place_network(network, device),
             optimizer=optimizer,
             loss_function=objective.to(device),
             inferer=inferer,

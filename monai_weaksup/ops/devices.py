@@ -47,9 +47,11 @@ def autocast(device: torch.device, precision: str = "bfloat16") -> torch.autocas
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
-def place_network(network: nn.Module, device: torch.device) -> nn.Module:
+def place_network(network: nn.Module, device: torch.device | str) -> nn.Module:
     """Move a 3D network to `device`, with channels last where its convolutions are faster that way."""
-    layout = torch.channels_last_3d if device.type in ("cpu", "cuda") else torch.contiguous_format
+    layout = (
+        torch.channels_last_3d if torch.device(device).type in ("cpu", "cuda") else torch.contiguous_format
+    )
     return network.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 

@@ -16,7 +16,6 @@ from monai_weaksup.io import Volume, read_image, read_labels, refuse_existing, w
 from monai_weaksup.ops import random_walker
 
 _MOST_VALUES = 256
-_BORDER_SHARE = 0.9  # A value is taken for the background only if it spreads to this much of the border.
 
 
 @dataclass(frozen=True)
@@ -96,24 +95,25 @@ def _spread(scan: Volume, case: Case, painted: list[int], background: int | None
         raise InputError(
             f"{path} has strokes of the values {painted}. Paint a structure and the background too."
         )
-    first = painted[-1] if background is None else background
-    order = [first, *(value for value in painted if value != first)]
-    seeds = read_annotation(case, Classes(tuple(map(str, order)), (0, *order[1:]), first), scan.grid)
-    channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
     if background is None:
-        background = order[_surrounding_channel(channels, path)]
-    return np.array([0 if value == background else value for value in order], np.int32)[channels], background
+        background = _surrounding_value(path, painted)
+    values = (0, *(value for value in painted if value != background))
+    seeds = read_annotation(case, Classes(tuple(map(str, values)), values, background), scan.grid)
+    channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
+    return np.array(values, np.min_scalar_type(max(values))).take(channels), background
 
 
-def _surrounding_channel(channels: np.ndarray, path: Path) -> int:
-    """Return the channel that holds the scan's border, leaving out the two faces that it holds least."""
-    faces = [channels.take([0, -1], axis).ravel() for axis, size in enumerate(channels.shape) if size > 1]
-    winner = int(np.bincount(np.concatenate(faces)).argmax())
-    if sorted(np.mean(pair == winner) for pair in faces)[1] < _BORDER_SHARE:
-        raise InputError(
-            f"No strokes in {path} surround the others. Name the background's value with --background."
-        )
-    return winner
+def _surrounding_value(annotation: Path, painted: list[int]) -> int:
+    """Return the value whose strokes pass around all the others, which need only hold within slices."""
+    labels = read_labels(annotation).data
+    voxels = {value: np.argwhere(labels == value) for value in painted}
+    for value, own in voxels.items():
+        others = np.concatenate([voxels[other] for other in painted if other != value])
+        low, high = np.percentile(others, [5, 95], axis=0)
+        margins = np.minimum(low - own.min(0), own.max(0) - high)
+        if margins.min() >= 0 and np.count_nonzero(margins > 0) >= 2:
+            return value
+    raise InputError(f"No strokes in {annotation} surround the others. Say which are the --background.")
 
 
 def _correct(

@@ -5,19 +5,18 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-import shutil
 import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import torch
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
-from monai_weaksup.bundle.files import METADATA, copy_template, run_folder, write_plan
+from monai_weaksup.bundle.files import check_format, copy_files, copy_template, run_folder, write_plan
 from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, refuse_existing
@@ -55,7 +54,7 @@ def train(
         steps: Train for this many steps instead.
         seed: Seeds the weights and the sampling.
         device: Where to train. None prefers a GPU.
-        overwrite: Replace a bundle at `out`, once the new one is complete.
+        overwrite: Replace the files of a bundle at `out`, once the new one is complete. Other files stay.
         progress: Told of each prepared case and each step.
         started: The `time.monotonic()` from which the budget counts, if that is earlier than the call.
 
@@ -70,6 +69,8 @@ def train(
     minutes = None if steps else minutes or DEFAULT_MINUTES
     out, device, spec = Path(out).resolve(), choose_device(device), load_dataset(dataset)
     _check_destination(out, overwrite)
+    if spec.priors:
+        warnings.warn(f"{spec.path}: training does not use 'priors' yet.", stacklevel=2)
     plan = make_plan(
         spec, device=device, steps=steps or 10**6, seed=seed, capacity=Capacity.of(device, minutes)
     )
@@ -80,11 +81,11 @@ def train(
     with TemporaryDirectory(prefix="training-", dir=run_dir) as scratch:
         bundle = Path(scratch, "bundle")
         copy_template("scribble_unet", bundle)
-        options = {
+        options = {  # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
             "dataset_spec": spec,
             "device": device,
-            "run_dir": str(run_dir),
-            "cache_dir": str(Path(scratch, "cases")),
+            "run_dir": run_dir,
+            "cache_dir": Path(scratch, "cases"),
         }
         workflow = _open(bundle, plan, options if minutes is None else options | {"train#handlers": []})
         done, batches = itertools.count(1), workflow.train_dataset
@@ -98,10 +99,12 @@ def train(
         )
         _run(workflow)
 
-        _check_destination(out, overwrite)  # Training takes long enough for something to have appeared.
-        if out.exists():
-            shutil.move(out, Path(scratch, "replaced"))
-        shutil.move(bundle, out)
+        try:
+            _check_destination(out, overwrite)  # Training takes long enough for something to have appeared.
+            copy_files(bundle, out)
+        except InputError as error:
+            rescued = bundle.rename(mkdtemp(prefix="rescued-", dir=run_dir) / Path("model"))
+            raise InputError(f"{error} The new model is in {rescued}.") from error
     return plan
 
 
@@ -116,12 +119,12 @@ def _check_budget(minutes: float | None, steps: int | None, seed: int) -> None:
 
 
 def _check_destination(out: Path, overwrite: bool) -> None:
-    if out.is_dir() and not any(out.iterdir()):
+    if not out.exists() or (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
         return
-    if out.exists() and not (out / METADATA).is_file():
-        raise InputError(
-            f"{out} already exists and is not a model, so it is left alone. Choose another place."
-        )
+    try:
+        check_format(out)
+    except InputError as error:
+        raise InputError(f"{out} already exists and is not a model of ours. Choose another place.") from error
     refuse_existing([out], overwrite)
 
 
@@ -131,7 +134,7 @@ def _open(bundle: Path, plan: Plan, options: dict[str, Any]) -> ConfigWorkflow:
     logger = logging.getLogger(ConfigWorkflow.__module__)
     logger.disabled, was_disabled = True, logger.disabled  # It would warn that we leave logging alone.
     workflow = ConfigWorkflow(
-        str(bundle / "configs" / "train.json"), logging_file=False, bundle_root=str(bundle), **options
+        str(bundle / "configs" / "train.json"), logging_file=False, bundle_root=bundle, **options
     )
     logger.disabled = was_disabled
     workflow.initialize()

@@ -46,8 +46,8 @@ def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantom
     run(bundle, "train", dataset_file=phantoms / "dense.yaml", steps=3, overwrite=trained)
     bundle = bundle.rename(tmp_path / "elsewhere")
     assert Model(bundle).plan.steps == 3
-    run(bundle, "inference", dataset_dir=phantoms / "images", output_dir=tmp_path / "theirs")
-    for ours in predict(bundle, phantoms / "images", out=tmp_path / "ours"):
+    run(bundle, "inference", dataset_dir=phantoms / "images", output_dir=tmp_path / "theirs", device="cpu")
+    for ours in predict(bundle, phantoms / "images", out=tmp_path / "ours", device="cpu"):
         np.testing.assert_array_equal(
             read_labels(tmp_path / "theirs" / ours.name).data, read_labels(ours).data
         )
@@ -87,7 +87,7 @@ def test_no_public_name_shadows_one_of_monais():
     [
         ("configs/metadata.json", '{"weaksup_format": 99}', "bundle format 99"),
         ("configs/metadata.json", "{", "metadata.json is damaged"),
-        ("configs/inference.json", "{", "inference.json is missing or damaged"),
+        ("configs/inference.json", "{}", "inference.json is missing or damaged"),
         ("models/model.pt", "PK", "model.pt is damaged"),
     ],
 )

@@ -53,6 +53,11 @@ def test_any_scan_gets_a_network_that_takes_its_patch(plan_for, shape, spacing, 
         assert network(torch.zeros(2, 1, *plan.patch_size)).shape == (2, 3, *plan.patch_size)
 
 
+def test_a_thin_slab_is_still_pooled_and_convolved_in_its_plane(plan_for):
+    plan = plan_for((6, 256, 256), (1, 1, 1), Capacity.of_cpu())
+    assert (plan.kernel_sizes, plan.divisor) == ([[3, 3, 3]] * 5, [1, 16, 16])
+
+
 def test_thick_slices_are_not_mixed_at_full_resolution(make_dataset):
     plan = make_plan(load_dataset(make_dataset([case()], np.diag([1.0, 1, 8, 1]))))
     assert (plan.axes, plan.spacing) == ("SRA", [8, 1, 1])

@@ -86,8 +86,33 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(model, p
     with pytest.raises(KeyboardInterrupt):
         train(phantoms / "dense.yaml", out=out, steps=2, overwrite=True, progress=interrupt)
     torch.testing.assert_close(weights(out), weights(model))
+    (out / "notes.txt").write_text("mine")
     train(phantoms / "dense.yaml", out=out, steps=1, overwrite=True)
+    assert (out / "notes.txt").read_text() == "mine"
     assert Model(out).plan.steps == 1
+
+
+def test_a_finished_model_survives_if_its_place_was_taken_meanwhile(phantoms, tmp_path):
+    out = tmp_path / "study #1 ä" / "model"
+
+    def take_the_place(stage, done, total):
+        if stage == "Training":
+            out.write_text("mine")
+
+    with pytest.raises(InputError, match="The new model is in"):
+        train(phantoms / "dense.yaml", out=out, steps=1, progress=take_the_place)
+    assert out.read_text() == "mine"
+    assert Model(*run_folder(out).glob("rescued-*/model")).plan.steps == 1
+
+
+def test_strokes_of_a_class_that_the_full_mask_lacks_are_refused(make_dataset, tmp_path):
+    strokes, mask = np.full((8, 8, 8), -1), np.zeros((8, 8, 8), int)
+    strokes[4, 4, 3:6], mask[2:7, 2:7, 2:7] = 2, 1
+    path = make_dataset([(mask, strokes)], classes="{a: 1, b: 2}")
+    write_volume(tmp_path / "masks" / "c0.nii", Volume(mask, np.eye(4)))
+    path.write_text(path.read_text().replace("strokes", "[strokes, {path: masks, unlabelled: none}]"))
+    with pytest.raises(InputError, match="strokes of 'b'"):
+        train(path, out=tmp_path / "model", steps=1)
 
 
 def test_a_folder_that_is_no_model_is_never_replaced(phantoms):
