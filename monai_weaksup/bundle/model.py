@@ -12,7 +12,7 @@ from monai.transforms import Compose
 from monai_weaksup.bundle.files import check_format, load_weights
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import SaveImageVolumed
-from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.ops.devices import choose_device, keep_freed_memory
 
 
 class Model:
@@ -45,6 +45,7 @@ class Model:
         except (OSError, ValueError, LookupError, RuntimeError) as error:
             raise InputError(f"{path} is missing or damaged.") from error
         self._network = load_weights(network, root).eval()
+        keep_freed_memory()
 
     @torch.inference_mode()
     def predict(self, scan: Path) -> dict[str, Any]:

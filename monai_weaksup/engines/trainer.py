@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.losses import Context, Objective
-from monai_weaksup.ops.devices import autocast, channels_last, place_network
+from monai_weaksup.ops.devices import autocast, channels_last, keep_freed_memory, place_network
 
 STEPS_PER_EPOCH = 50
 _WARM_UP = 0.05
@@ -69,6 +69,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             decollate=False,
         )
         self.plan = plan
+        self.add_event_handler(Events.STARTED, keep_freed_memory)
         self.peak_rates = [group["lr"] for group in optimizer.param_groups]
         self.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step >= plan.steps), self.terminate)
         self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._require_finite_loss)
