@@ -57,9 +57,8 @@ def find_look_alikes(
         by_both = np.minimum(by_intensity, _score(contrast, around, strokes))
         weakest = min(_FAINTEST, np.quantile(by_both.ravel()[strokes], 0.2, method="nearest"))
         possible |= by_both >= weakest
-        unrefuted |= grow(_unrefuted(by_intensity > _CLEAR, background), rim // 2) & (
-            by_intensity > _FAINTEST
-        )
+        cores = _unrefuted(by_intensity > _CLEAR, background)
+        unrefuted |= grow(cores, rim // 2) & (by_intensity > _FAINTEST)
     return LookAlikes(possible | unrefuted, unrefuted)
 
 

@@ -107,9 +107,8 @@ class CaseStore(Sequence[PreparedCase]):
         files = [case.image, *(source.path for source in case.annotations)]
         stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         preparation = (self.plan.axes, tuple(self.plan.spacing), tuple(self.plan.ct_window or ()))
-        return hashlib.sha256(
-            repr((__version__, case, stamps, self.classes, preparation)).encode()
-        ).hexdigest()[:24]
+        inputs = repr((__version__, case, stamps, self.classes, preparation))
+        return hashlib.sha256(inputs.encode()).hexdigest()[:24]
 
 
 def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor, Layout]:
@@ -146,7 +145,6 @@ def _anchors(annotation: np.ndarray) -> np.ndarray:
     for channel in np.flatnonzero(np.bincount(annotation.ravel() + 1)[1:]):
         voxels = np.flatnonzero(annotation == channel)
         voxels = voxels[np.linspace(0, len(voxels) - 1, min(len(voxels), _ANCHORS_PER_CLASS)).astype(int)]
-        rows.append(
-            np.column_stack([np.full(len(voxels), channel), *np.unravel_index(voxels, annotation.shape)])
-        )
+        positions = np.unravel_index(voxels, annotation.shape)
+        rows.append(np.column_stack([np.full(len(voxels), channel), *positions]))
     return np.concatenate(rows)
