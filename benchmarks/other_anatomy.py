@@ -51,7 +51,7 @@ def write_dataset(folder: Path, image: Volume, annotation: np.ndarray) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
     print("| Scan | Labels | Variant | Mean Dice | Per class |\n|---|---|---|---|---|")
     for title, (image, truth, part) in {"MS brain": brain(args.data), "Chest CT": chest()}.items():
