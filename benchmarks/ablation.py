@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -59,6 +60,7 @@ def train_variants(
     dataset_file: Path, names: Iterable[str], folder: Path, *, steps: int, seed: int = 0
 ) -> Iterator[tuple[str, Path]]:
     """Yield the name and the trained bundle of each variant."""
+    logging.disable(logging.INFO)  # MONAI logs to standard output, where the table goes.
     dataset = load_dataset(dataset_file)
     plan = make_plan(dataset, steps=steps, seed=seed, capacity=Capacity.of_cpu(core_minutes=4))
     for name in names:

@@ -132,23 +132,13 @@ def test_channels_last_bfloat16_meta_tensors_work_under_autocast(loss_type, devi
 
 
 @every_loss
-def test_everything_after_the_softmax_compiles_to_one_graph(loss_type):
+def test_the_loss_compiles_to_one_graph(loss_type):
     logits, image, mask = random_batch()
     loss = loss_type(**SETTINGS)
-
-    def evaluate(logits):
-        context = Context(logits, image=image, mask=mask)
-        # Before Python 3.12, a cached property takes a lock, which ends the graph.
-        context.probabilities, context.log_probabilities = logits.softmax(1), logits.log_softmax(1)
-        return loss.evaluate(context)
-
     torch.compiler.reset()
     expected = with_gradient(loss(logits, image, mask), logits)
-    one_graph = torch.compile(evaluate, fullgraph=True, backend="aot_eager")
-    assert_close(with_gradient(one_graph(logits), logits), expected)
-    assert_close(
-        with_gradient(torch.compile(loss, backend="aot_eager")(logits, image, mask), logits), expected
-    )
+    one_graph = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    assert_close(with_gradient(one_graph(logits, image, mask), logits), expected)
 
 
 @every_loss
