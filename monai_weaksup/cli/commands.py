@@ -11,16 +11,12 @@ from typing import Annotated
 import typer
 
 import monai_weaksup as weaksup
+from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
 from monai_weaksup.cli.terminal import progress_bars, show_scores, show_warning
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:1. By default a GPU, if there is one.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs.")]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
-OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
 
 _EXIT_SECONDS = 1.5  # Python takes about this long to start and to unload torch.
 
@@ -31,6 +27,7 @@ class Kind(str, Enum):
     scribbles = "scribbles"
     points = "points"
     boxes = "boxes"
+    descriptors = "descriptors"
 
 
 def main() -> None:
@@ -79,7 +76,7 @@ def train(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a 3D U-Net from scribbles or full masks."""
+    """Train a 3D U-Net from scribbles, seeds, boxes, descriptors or full masks."""
     started = time.monotonic() - _EXIT_SECONDS
     with progress_bars() as progress:
         plan = weaksup.train(
@@ -181,7 +178,7 @@ def simulate(
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw simulated scribbles, points or boxes from full masks."""
+    """Draw simulated scribbles, points, boxes or shape descriptors from full masks."""
     result = weaksup.simulate(
         masks,
         out=out,

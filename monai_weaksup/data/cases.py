@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 UNLABELLED = -1
 """The channel index of a voxel that nobody annotated."""
@@ -58,6 +61,36 @@ class AnnotationSource:
     unlabelled: int | None
 
 
+class Box(NamedTuple):
+    """A box that somebody drew around one structure.
+
+    Attributes:
+        channel: The class.
+        affine: The 4x4 matrix that maps the cube from 0 to 1 onto the box, in RAS mm.
+    """
+
+    channel: int
+    affine: np.ndarray
+
+
+class Bound(NamedTuple):
+    """The range of one number that describes a class in one scan.
+
+    Attributes:
+        descriptor: A key of `monai_weaksup.losses.DESCRIPTORS`, or `"box_fill"`.
+        channel: The class.
+        component: Which of the descriptor's numbers it is, such as the axis of a centroid.
+        low: The smallest value that is allowed.
+        high: The largest.
+    """
+
+    descriptor: str
+    channel: int
+    component: int
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Case:
     """One scan and whatever was annotated on it.
@@ -66,8 +99,17 @@ class Case:
         name: The image's file name without its suffix, unique in the data set.
         image: The scan.
         annotations: Its annotation files, in the order of the dataset file. There may be none.
+        bounds: What the priors and the table of descriptors say about its classes.
+        is_described: Whether that table has a row for it.
     """
 
     name: str
     image: Path
     annotations: tuple[AnnotationSource, ...] = ()
+    bounds: tuple[Bound, ...] = ()
+    is_described: bool = False
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether anything is known about this scan in particular."""
+        return bool(self.annotations) or self.is_described

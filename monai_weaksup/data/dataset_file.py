@@ -10,8 +10,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from monai_weaksup.data.bounds import with_bounds
 from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case, Classes
-from monai_weaksup.data.dataset_schema import DatasetFile, Modality, Prior
+from monai_weaksup.data.dataset_schema import DatasetFile, Modality
+from monai_weaksup.data.priors import Prior
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import find_scans, match_name, scan_name
 
@@ -45,7 +47,12 @@ def load_dataset(path: Path | str) -> DatasetSpec:
     location = Path(path).absolute()
     try:
         content = DatasetFile.model_validate(yaml.load(location.read_bytes(), _TextLoader))
-        cases = _find_cases(content, location.parent)
+        foreground = content.foreground
+        classes = Classes(
+            (BACKGROUND, *foreground), (0, *foreground.values()), content.classes.get(BACKGROUND)
+        )
+        table = _locate(content.descriptors, location.parent) if content.descriptors else None
+        cases = with_bounds(_find_cases(content, location.parent), classes, content.priors, table)
     except OSError as error:
         raise InputError(f"{path}: the dataset file cannot be read: {error.strerror}.") from error
     except yaml.YAMLError as error:
@@ -54,8 +61,6 @@ def load_dataset(path: Path | str) -> DatasetSpec:
         raise InputError(f"{path}: {_describe_invalid_content(error)}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    foreground = content.foreground
-    classes = Classes((BACKGROUND, *foreground), (0, *foreground.values()), content.classes.get(BACKGROUND))
     return DatasetSpec(location, classes, cases, content.priors, content.modality)
 
 

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     StringConstraints,
     field_validator,
@@ -17,6 +13,8 @@ from pydantic import (
 )
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
+from monai_weaksup.data.priors import Prior
+from monai_weaksup.data.sections import Section
 
 Modality = Literal["mr", "ct"]
 
@@ -38,68 +36,29 @@ _ClassValue = Annotated[int, Field(ge=0, le=MAX_LABEL_VALUE)]
 _Unlabelled = Annotated[
     Annotated[int, Field(ge=-(2**15), le=MAX_LABEL_VALUE)] | None, BeforeValidator(_parse_none)
 ]
-_Millilitres = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class _Section(BaseModel):
-    """A mapping that refuses unknown keys and suggests the nearest known one."""
-
-    model_config = ConfigDict(frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, content: Any) -> Any:
-        if not isinstance(content, dict):
-            raise ValueError(f"expected 'key: value' entries with the keys {', '.join(cls.model_fields)}")
-        for key in content:
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {_suggest(key, cls.model_fields)}")
-        return content
-
-
-class Prior(_Section):
-    """What is known about a class without annotating it.
-
-    Attributes:
-        volume_ml: The smallest and largest volume that it has in a scan.
-    """
-
-    volume_ml: tuple[_Millilitres, _Millilitres]
-
-    @field_validator("volume_ml", mode="before")
-    @classmethod
-    def _require_pair(cls, bounds: Any) -> Any:
-        if not isinstance(bounds, list | tuple) or len(bounds) != 2:
-            raise ValueError(f"expected two numbers, as in [1.5, 2.5], but got {bounds!r}")
-        return bounds
-
-    @field_validator("volume_ml")
-    @classmethod
-    def _require_range(cls, bounds: tuple[float, float]) -> tuple[float, float]:
-        if bounds[0] > bounds[1] or bounds[1] == 0:
-            raise ValueError(f"expected [smallest, largest] with largest above 0, but got {list(bounds)}")
-        return bounds
-
-
-class SourceEntry(_Section):
+class SourceEntry(Section):
     """One entry of `annotations`: a file or a folder, perhaps with an `unlabelled` of its own."""
 
     path: _Text
     unlabelled: _Unlabelled = None
 
 
-class DatasetFile(_Section):
+class DatasetFile(Section):
     """The content of a dataset file, with paths as they were written."""
 
     images: Annotated[list[_Text], BeforeValidator(_as_list), Field(min_length=1)]
     annotations: Annotated[
         list[Annotated[SourceEntry, BeforeValidator(_as_source)]],
         BeforeValidator(_as_list),
-        Field(min_length=1),
-    ]
+    ] = Field(default_factory=list)
+    descriptors: _Text | None = None
     classes: dict[_Text, _ClassValue]
     unlabelled: _Unlabelled = None
-    priors: Annotated[dict[_Text, Prior], BeforeValidator(lambda value: _parse_none(value) or {})] = {}
+    priors: Annotated[dict[_Text, Prior], BeforeValidator(lambda value: _parse_none(value) or {})] = Field(
+        default_factory=dict
+    )
     modality: Annotated[
         Modality | None, BeforeValidator(lambda value: _parse_none(str(value).lower()) or None)
     ] = None
@@ -142,6 +101,12 @@ class DatasetFile(_Section):
         return {name: value for value, name in names.items()}
 
     @model_validator(mode="after")
+    def _require_supervision(self) -> DatasetFile:
+        if not self.annotations and not self.descriptors:
+            raise ValueError("the key 'annotations' is missing")
+        return self
+
+    @model_validator(mode="after")
     def _check_unlabelled(self) -> DatasetFile:
         for source in self.annotations:
             for name, value in self.classes.items():
@@ -151,18 +116,3 @@ class DatasetFile(_Section):
                         advice = "Use 'unlabelled: none' for full masks, or drop a background nobody painted"
                     raise ValueError(f"{value} is both '{name}' and 'unlabelled' in {source.path}. {advice}")
         return self
-
-    @model_validator(mode="after")
-    def _check_priors(self) -> DatasetFile:
-        for name in self.priors:
-            if name not in self.foreground:
-                raise ValueError(
-                    f"priors: '{name}' is not a foreground class. {_suggest(name, self.foreground)}"
-                )
-        return self
-
-
-def _suggest(word: str, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {', '.join(choices)}"

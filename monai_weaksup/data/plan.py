@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 import numpy as np
@@ -45,6 +45,8 @@ class Plan:
         seed: Seeds the weights and the sampling.
         single_structures: Groups of channels that the annotations showed to be one structure each.
             Prediction drops the small islands that lie apart from it.
+        volume_priors: The smallest and largest volume in mL of the classes for which the dataset file
+            stated them, by name. Prediction flags volumes outside them.
     """
 
     class_names: Sequence[str] = (BACKGROUND, "foreground")
@@ -62,6 +64,7 @@ class Plan:
     steps: int = 1000
     seed: int = 0
     single_structures: Sequence[SingleStructure] = ()
+    volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
     def classes(self) -> Classes:

@@ -6,6 +6,7 @@ from monai_weaksup.ops.geodesic import geodesic_distance
 from monai_weaksup.ops.local import LocalAffinity
 from monai_weaksup.ops.long_range import LongRangeAffinity
 from monai_weaksup.ops.mean_field import mean_field
+from monai_weaksup.ops.moments import Moments, soft_moments, surface_area
 from monai_weaksup.ops.potts import laplacian_energy, potts_energy
 from monai_weaksup.ops.random_walker import random_walker
 
@@ -13,6 +14,7 @@ __all__ = [
     "Affinity",
     "LocalAffinity",
     "LongRangeAffinity",
+    "Moments",
     "choose_device",
     "geodesic_distance",
     "laplacian_energy",
@@ -20,4 +22,6 @@ __all__ = [
     "place_network",
     "potts_energy",
     "random_walker",
+    "soft_moments",
+    "surface_area",
 ]

@@ -26,7 +26,7 @@ from monai_weaksup.io import (
     write_volume,
 )
 
-Kind = Literal["scribbles", "points", "boxes"]
+Kind = Literal["scribbles", "points", "boxes", "descriptors"]
 
 
 @dataclass(frozen=True)
