@@ -69,15 +69,13 @@ def train(
     minutes = None if steps else minutes or DEFAULT_MINUTES
     out, device, spec = Path(out).resolve(), choose_device(device), load_dataset(dataset)
     _check_destination(out, overwrite)
-    if spec.priors:
-        warnings.warn(f"{spec.path}: training does not use 'priors' yet.", stacklevel=2)
     plan = make_plan(
         spec, device=device, steps=steps or 10**6, seed=seed, capacity=Capacity.of(device, minutes)
     )
 
     run_dir = run_folder(out)
     with atomic_path(run_dir / "cases.txt") as cases:
-        cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.annotations), "utf-8")
+        cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.is_supervised), "utf-8")
     with TemporaryDirectory(prefix="training-", dir=run_dir) as scratch:
         bundle = Path(scratch, "bundle")
         copy_template("scribble_unet", bundle)
