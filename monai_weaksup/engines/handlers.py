@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from pathlib import Path
 
+import torch
 from ignite.engine import Engine, Events
 from torch.utils.tensorboard import SummaryWriter
 
@@ -13,6 +15,7 @@ from monai_weaksup.engines.trainer import ObjectiveTrainer
 logger = logging.getLogger(__name__)
 
 _LOG_EVERY = 10
+_CURVE_POINTS = 100
 
 
 class TermLogger:
@@ -51,3 +54,29 @@ class TermLogger:
 
     def _close(self) -> None:
         self._writer.close()
+
+
+class TermHistory:
+    """Keep the course of the loss and of each of its terms, as means over about 100 runs of steps.
+
+    Attributes:
+        curves: By name, each mean under the last step of its run. The loss itself is `"total"`.
+    """
+
+    def __init__(self) -> None:
+        self.curves: dict[str, dict[int, float]] = defaultdict(dict)
+        self._pending: dict[str, list[torch.Tensor]] = defaultdict(list)
+
+    def attach(self, engine: Engine) -> None:
+        """Register with a trainer."""
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._record)
+
+    def _record(self, trainer: ObjectiveTrainer) -> None:
+        output, step, steps = trainer.state.output, trainer.state.iteration, trainer.plan.steps
+        for name, value in {"total": output["loss"], **output["terms"]}.items():
+            self._pending[name].append(value)
+        # Values are read only now and then, because that makes the CPU wait for a GPU.
+        if (steps - step) % max(steps // _CURVE_POINTS, 1) == 0:
+            for name, values in self._pending.items():
+                self.curves[name][step] = float(torch.stack(values).mean())
+            self._pending.clear()

@@ -1,1 +1,1 @@
-"""Pictures of scans and labels."""
+"""Pictures of scans and labels, self-contained HTML pages, and the table of volumes."""

@@ -1,0 +1,60 @@
+"""Measuring strokes: whether labels are strokes at all, and what a coarser grid does to them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from nibabel.affines import apply_affine
+
+from monai_weaksup.data.masks import find_structures
+from monai_weaksup.data.placement import bounding_box, grow, voxel_transform
+from monai_weaksup.io import Volume
+
+_SOLID_SHARE = 0.03  # Even a wall three voxels thick has a third of its voxels inside.
+_CHUNK_VOXELS = 2**20  # Bounds the size of temporary index arrays.
+
+
+class Damage(NamedTuple):
+    """What resampling did to each class's annotations.
+
+    Attributes:
+        overruled: Per channel, the annotated voxels that land in a voxel of another class.
+        lost: Per channel, the connected strokes, points or structures of which no voxel is left.
+    """
+
+    overruled: np.ndarray
+    lost: np.ndarray
+
+
+def is_thin(mask: np.ndarray) -> bool:
+    """Tell whether a mask has voxels, but next to none that are surrounded by others."""
+    box = bounding_box(mask, margin=1)
+    if box is None:
+        return False
+    inside = ~grow(~mask[box], np.ones(3, int))
+    return bool(np.count_nonzero(inside) < _SOLID_SHARE * np.count_nonzero(mask[box]))
+
+
+def resampling_damage(before: Volume, after: Volume, classes: int, *, first: int = 0) -> Damage:
+    """Follow every annotated voxel to the voxel that holds its centre on another grid.
+
+    Args:
+        before: Channel indices, and `UNLABELLED`.
+        after: The same annotation on a grid that covers that of `before`.
+        classes: The number of channels.
+        first: The first channel to follow. It is 1 for a full mask, whose background nobody drew.
+    """
+    damage = Damage(np.zeros(classes, int), np.zeros(classes, int))
+    transform, last = voxel_transform(before.grid, after.grid), np.array(after.grid.shape) - 1
+    for value, box, region in find_structures(np.where(before.data >= first, before.data + 1, 0)):
+        channel, voxels, kept = value - 1, np.flatnonzero(region), 0
+        for chunk in np.array_split(voxels, len(voxels) // _CHUNK_VOXELS + 1):
+            points = np.column_stack(np.unravel_index(chunk, region.shape)) + [span.start for span in box]
+            centres = apply_affine(transform, points)
+            # A centre on the face between two voxels belongs to both.
+            sides = (np.rint(centres + nudge).astype(int).clip(0, last) for nudge in (-0.01, 0.01))
+            kept += int(np.any([after.data[tuple(side.T)] == channel for side in sides], axis=0).sum())
+        damage.overruled[channel] += len(voxels) - kept
+        damage.lost[channel] += kept == 0
+    return damage

@@ -1,0 +1,85 @@
+"""Writing self-contained HTML pages, and reading back what an earlier one holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.colors import to_hex
+
+from monai_weaksup import __version__
+from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.reports.colours import class_colours
+from monai_weaksup.reports.pictures import Picture
+
+_SUBJECT = "weaksup-subject"
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_page(path: Path, template: str, *, subject: str, class_names: Sequence[str], **values: Any) -> None:
+    """Fill in one of `templates/`. All values are escaped, and the page needs no other file and no script.
+
+    Args:
+        path: The file to write or replace.
+        template: Its file name.
+        subject: What the page is about. It is shown under the title, and `read_page` recognises it.
+        class_names: The name of each channel, for the legend.
+        **values: What else the template shows.
+    """
+    html = _templates.get_template(template).render(
+        subject=subject,
+        subject_key=_SUBJECT,
+        class_names=class_names,
+        colours=[to_hex(colour / 255) for colour in class_colours(len(class_names))],
+        version=__version__,
+        written=datetime.now().strftime("%Y-%m-%d %H:%M"),
+        **values,
+    )
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(_encode(html))
+
+
+def read_page(path: Path, *, subject: str, overwrite: bool) -> dict[str, Picture]:
+    """Make sure that a page may be replaced, and return the pictures that it keeps under a key.
+
+    A page of ours on the same subject may always be brought up to date.
+
+    Raises:
+        InputError: Something else is at `path`, and `overwrite` is not set.
+    """
+    page = _Reader()
+    if path.is_file():
+        page.feed(path.read_text("utf-8", "replace"))
+    if page.subject == _encode(subject).decode():
+        return page.pictures
+    refuse_existing([path], overwrite)
+    return {}
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")  # A file's name need not be valid Unicode.
+
+
+class _Reader(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.subject: str | None = None
+        self.pictures: dict[str, Picture] = {}
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        found = {name: value or "" for name, value in attrs}
+        if tag == "meta" and found.get("name") == _SUBJECT:
+            self.subject = found.get("content")
+        if tag == "img" and found.keys() >= {"data-key", "src", "alt"}:
+            self.pictures[found["data-key"]] = Picture(found["src"], found["alt"])

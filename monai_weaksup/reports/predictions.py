@@ -1,0 +1,95 @@
+"""The table of volumes and the page that accompany a folder of predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from monai_weaksup.data.cases import BACKGROUND
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.io import Volume
+from monai_weaksup.reports.pages import read_page, write_page
+from monai_weaksup.reports.pictures import Picture, cut, take_picture
+from monai_weaksup.reports.views import choose_views
+from monai_weaksup.reports.volume_table import VolumeTable
+from monai_weaksup.reports.volumes import flag_volumes, measure_volumes
+
+VOLUMES = "volumes.csv"
+REPORT = "report.html"
+
+_SUBJECT = "The label maps in this folder"
+
+
+class PredictionReport:
+    """Adds predictions to what a folder's `volumes.csv` and `report.html` already hold.
+
+    Several processes may add to one folder at the same time.
+
+    Args:
+        folder: The folder of the predictions.
+        plan: The model's plan.
+        overwrite: Replace files of those names that are not ours.
+
+    Raises:
+        InputError: There are such files, and `overwrite` is not set.
+    """
+
+    def __init__(self, folder: Path, plan: Plan, *, overwrite: bool = False) -> None:
+        self.folder, self.plan, self.overwrite = folder, plan, overwrite
+        self._lock = FileLock(folder / ".volumes.lock")
+        self._pictures: dict[str, Picture] = {}
+        self._read_table()
+        self._read_pictures()
+
+    def add(self, case: str, file: Path, image: Volume, labels: Volume, *, adaptation: str = "") -> list[str]:
+        """Put a prediction in the table at once, keep its picture for the page, and return its flags.
+
+        Args:
+            case: The scan's name.
+            file: Where the prediction was written.
+            image: The scan, on any grid.
+            labels: The predicted class values.
+            adaptation: What was done to adapt the model to this scan.
+        """
+        volumes_ml = measure_volumes(labels, self.plan)
+        flags = flag_volumes(volumes_ml, self.plan)
+        with self._lock:
+            table = self._read_table()
+            table.put(case, file.name, volumes_ml, flags=" ".join(flags), adaptation=adaptation)
+            table.save()
+        # Colours follow the table's columns, which may include the classes of another model.
+        channels = np.zeros(max(self.plan.class_values) + 1, np.int16)
+        channels[list(self.plan.class_values[1:])] = [table.classes.index(name) + 1 for name in volumes_ml]
+        (view,) = choose_views(labels)
+        plane = Volume(channels[cut(view, labels)][..., None], view.grid.affine)
+        self._pictures[file.name] = take_picture(view, image, plane)
+        return flags
+
+    def write_page(self, failures: Sequence[str] = ()) -> None:
+        """Write the page if anything was added, naming the scans that could not be predicted."""
+        if not self._pictures:
+            return
+        with self._lock:
+            table = self._read_table()
+            rows = [table.volumes_in(row) for row in table.rows]
+            columns = {name: [row[name] for row in rows if name in row] for name in table.classes}
+            write_page(
+                self.folder / REPORT,
+                "prediction.html",
+                subject=_SUBJECT,
+                class_names=[BACKGROUND, *table.classes],
+                plan=self.plan,
+                table=table,
+                spreads={name: np.percentile(ml, [0, 50, 100]) for name, ml in columns.items() if ml},
+                pictures=self._read_pictures() | self._pictures,
+                failures=failures,
+            )
+
+    def _read_table(self) -> VolumeTable:
+        return VolumeTable(self.folder / VOLUMES, overwrite=self.overwrite)
+
+    def _read_pictures(self) -> dict[str, Picture]:
+        return read_page(self.folder / REPORT, subject=_SUBJECT, overwrite=self.overwrite)

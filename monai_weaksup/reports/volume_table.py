@@ -1,0 +1,98 @@
+"""The CSV file that collects predicted volumes."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from monai_weaksup.io import atomic_path, refuse_existing
+
+_FIRST_COLUMNS = ["case", "file"]
+_LAST_COLUMNS = ["flags", "adaptation"]
+_UNIT = "_ml"
+_FORMULA = re.compile(r"'*[\s=+\-@＝＋－＠]")  # noqa: RUF001 (Excel also takes the full-width signs.)
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
+
+
+class VolumeTable:
+    """A CSV file with a row per prediction file, and a column in mL per class.
+
+    Rows and columns that are already in the file stay, also those that somebody added by hand. Text that
+    a spreadsheet would run as a formula is stored behind an apostrophe.
+
+    Args:
+        path: The file, which need not exist yet.
+        overwrite: Allow `save` to replace a file that is no such table.
+
+    Attributes:
+        columns: The header.
+        rows: The cells of each row, by column.
+
+    Raises:
+        InputError: The file is no such table, and `overwrite` is not set.
+    """
+
+    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+        self.path = path
+        header, *lines = _read(path) or [[]]
+        if not {*_FIRST_COLUMNS, *_LAST_COLUMNS} <= set(header) or any(line[len(header) :] for line in lines):
+            refuse_existing([path], overwrite)
+            header, lines = _FIRST_COLUMNS + _LAST_COLUMNS, []
+        self.columns = header
+        self.rows = [dict(zip(header, line + [""] * len(header), strict=False)) for line in lines]
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes that have a column."""
+        return [column.removesuffix(_UNIT) for column in self.columns if column.endswith(_UNIT)]
+
+    def volumes_in(self, row: Mapping[str, str]) -> dict[str, float]:
+        """Return the volumes that a row has, by class."""
+        cells = {name: row.get(name + _UNIT, "") for name in self.classes}
+        return {name: float(cell) for name, cell in cells.items() if _NUMBER.fullmatch(cell)}
+
+    def put(
+        self, case: str, file: str, volumes_ml: Mapping[str, float], *, flags: str, adaptation: str
+    ) -> None:
+        """Add the row of the prediction `file`, or bring it up to date."""
+        volumes = {name + _UNIT: f"{ml:.6f}".rstrip("0").rstrip(".") for name, ml in volumes_ml.items()}
+        for column in volumes:
+            if column not in self.columns:
+                self.columns.insert(self.columns.index(_LAST_COLUMNS[0]), column)
+        row = next((row for row in self.rows if row["file"] == file), None)
+        if row is None:
+            self.rows.append(row := {})
+        row |= {name + _UNIT: "" for name in self.classes} | volumes
+        row |= {"case": case, "file": file, "flags": flags, "adaptation": adaptation}
+
+    def save(self) -> None:
+        """Write the file."""
+        lines = [self.columns, *([row.get(column, "") for column in self.columns] for row in self.rows)]
+        with (
+            atomic_path(self.path) as temporary,
+            temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
+        ):
+            # Quotes keep a cell whole where the list separator is a semicolon.
+            csv.writer(stream, quoting=csv.QUOTE_ALL).writerows(map(_as_text, line) for line in lines)
+
+
+def _read(path: Path) -> list[list[str]]:
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as stream:
+            return [[_from_text(cell) for cell in line] for line in csv.reader(stream) if line]
+    except (OSError, csv.Error):
+        return []
+
+
+def _is_formula(cell: str) -> bool:
+    return bool(_FORMULA.match(cell)) and not _NUMBER.fullmatch(cell)
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _is_formula(cell) else cell
+
+
+def _from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell

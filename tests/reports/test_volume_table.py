@@ -1,0 +1,59 @@
+import csv
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from monai_weaksup import InputError
+from monai_weaksup.reports.volume_table import VolumeTable
+
+
+def put(path, case, volumes, **options):
+    table = VolumeTable(path, **options)
+    table.put(case, f"{case}.nii", volumes, flags="", adaptation=case)
+    table.save()
+
+
+def rows(path):
+    with path.open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+@given(st.lists(st.text("=+-@'\"\t\r\n ,;aé", min_size=1, max_size=5), min_size=1, max_size=4, unique=True))
+@example(["=a", "'=a", "''=a"])
+def test_no_cell_is_a_formula_and_every_name_keeps_its_own_row(names):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "volumes.csv")
+        for name in names * 2:
+            put(path, name, {names[0]: 1.5})
+        cells = [cell for row in rows(path) for pair in row.items() for cell in pair]
+        assert not any(cell.startswith(("=", "+", "-", "@", "\t", "\r")) for cell in cells)
+        table = VolumeTable(path)
+        assert [row["case"] for row in table.rows] == names
+        assert [table.volumes_in(row) for row in table.rows] == [{names[0]: 1.5}] * len(names)
+
+
+def test_earlier_rows_and_added_columns_stay(tmp_path):
+    path = tmp_path / "volumes.csv"
+    path.write_text(
+        "case,file,liver_ml,flags,adaptation,change\na,a.nii,2,,,-0.5\nb,b.nii,3,,,7\n", "utf-8-sig"
+    )
+    put(path, "b", {"liver": 100})
+    put(path, "c", {"spleen": 0.000125})
+    assert [(row["case"], row["liver_ml"], row["spleen_ml"], row["change"]) for row in rows(path)] == [
+        ("a", "2", "", "-0.5"),
+        ("b", "100", "", "7"),
+        ("c", "", "0.000125", ""),
+    ]
+
+
+@pytest.mark.parametrize("content", [b"name;weight\nx;3\n", b"", b"\xff\x00"])
+def test_another_file_is_replaced_only_when_asked(tmp_path, content):
+    path = tmp_path / "volumes.csv"
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="already exists"):
+        put(path, "a", {"liver": 0})
+    put(path, "a", {"liver": 0}, overwrite=True)
+    assert rows(path)[0]["liver_ml"] == "0"
