@@ -48,7 +48,7 @@ def test_a_box_is_framed_where_it_lies_in_the_world():
     grey = np.zeros((32, 32, 8))
     grey[4:12, 16:28, 5] = 1
     affine = from_matvec(np.diag([-2.0, 1, 4]), [10, 20, 30])
-    box = Box(2, affine @ from_matvec(np.diag([8, 12, 1]), [3.5, 15.5, 4.5]))
+    box = Box(2, affine @ from_matvec(np.diag([8.0, 12, 1]), [3.5, 15.5, 4.5]))
     picture = picture_of(np.full(grey.shape, -1), affine, grey, [box])
     frame, bright = where(picture, GREEN), np.argwhere(np.asarray(picture).min(axis=-1) > 200)
     for corner in (np.min, np.max):
