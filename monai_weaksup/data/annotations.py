@@ -1,4 +1,4 @@
-"""From a case's annotation files to one training target."""
+"""From a case's files to its image and one training target."""
 
 from __future__ import annotations
 
@@ -6,22 +6,43 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Case, Classes
+from monai_weaksup.data.class_names import require_class
 from monai_weaksup.data.label_mapping import map_labels
-from monai_weaksup.data.placement import corners_in, require_same_place, voxel_transform
+from monai_weaksup.data.markups import draw_markups, read_boxes
+from monai_weaksup.data.placement import corners_in, crop_grid, require_same_place, voxel_transform
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Grid, Volume, read_grid, read_labels
+from monai_weaksup.io import (
+    Format,
+    Grid,
+    Segmentation,
+    Volume,
+    read_channels,
+    read_grid,
+    read_labels,
+    read_segmentation,
+    require_format,
+)
 
-__all__ = ["UNLABELLED", "map_labels", "read_annotation"]
+__all__ = ["UNLABELLED", "map_labels", "read_annotation", "read_boxes", "read_case_image"]
 
 _UNKNOWN = -2
 _LISTED_VALUES = 5
+
+
+def read_case_image(case: Case) -> Volume:
+    """Read all of a case's channels as float32 `(C, X, Y, Z)`, on the first one's grid.
+
+    Raises:
+        InputError: A file is unreadable, or does not lie on the first.
+    """
+    return read_channels([case.image, *case.other_channels])
 
 
 def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     """Merge a case's annotation files on a grid.
 
     Where files disagree, sparse annotations override full masks and later files override earlier ones,
-    except that a full mask's background overrides nothing.
+    except that a full mask's background overrides nothing. Boxes label no voxel: see `read_boxes`.
 
     Args:
         case: The case. Its files are checked against its image's own grid.
@@ -32,20 +53,15 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
         Channel indices as int16 of `grid.shape`, and `UNLABELLED` wherever nothing is annotated.
 
     Raises:
-        InputError: A file is unreadable, holds a value that is no class, or does not lie on the image.
+        InputError: A file is unreadable, has a value or name that is no class, or does not lie on the image.
     """
     merged = np.full(grid.shape, UNLABELLED, np.int16)
     image_grid = read_grid(case.image)
     for source in sorted(case.annotations, key=lambda source: source.unlabelled is not None):
-        stored = read_labels(source.path)
-        require_same_place(source.path, stored.grid, case.image, image_grid)
-        channels = Volume(_decode(stored.data, source, classes), stored.affine)
-        if count := _count_outside(channels, _painted(channels.data, source), image_grid):
-            raise InputError(
-                f"{source.path} has {count:,} painted voxels outside {case.image}. "
-                "Was it made for another scan, or was the scan cropped afterwards?"
-            )
-        mapped = map_labels(channels, grid)
+        channels = _read_source(source, case, classes, image_grid)
+        mapped = map_labels(_uncrop(channels, _blank(source), image_grid, grid), grid)
+        if source.unlabelled is None:
+            mapped.clip(min=0, out=mapped)
         if source.unlabelled is not None and merged.min() > UNLABELLED:
             for channel in np.setdiff1d(mapped[mapped > 0], merged).tolist():
                 raise InputError(
@@ -56,9 +72,62 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     return merged
 
 
+def _read_source(source: AnnotationSource, case: Case, classes: Classes, image: Grid) -> Volume:
+    """Read one file as channel indices on its own grid, and refuse it unless it lies on the image."""
+    if require_format(source.path) is Format.MARKUPS:
+        return draw_markups(source.path, case, classes, image)
+    if segmentation := read_segmentation(source.path, scan=image):
+        if not segmentation.segments:
+            return Volume(np.full(image.shape, _blank(source), np.int16), image.affine)
+        require_same_place(source.path, segmentation.grid, case.image, image)
+        channels = _flatten(segmentation, source, classes)
+    else:
+        stored = read_labels(source.path)
+        require_same_place(source.path, stored.grid, case.image, image)
+        channels = Volume(_decode(stored.data, source, classes), stored.affine)
+    if count := _count_outside(channels, _painted(channels.data, source), image):
+        raise InputError(
+            f"{source.path} has {count:,} painted voxels outside {case.image}. "
+            "Was it made for another scan, or was the scan cropped afterwards?"
+        )
+    return channels
+
+
+def _blank(source: AnnotationSource) -> int:
+    """Return the channel of what nobody drew on."""
+    return 0 if source.unlabelled is None else UNLABELLED
+
+
+def _uncrop(volume: Volume, blank: int, image: Grid, target: Grid) -> Volume:
+    """Restore as much of a cropped file's blank surroundings as can affect a voxel of `target`."""
+    shape, corners = np.array(volume.grid.shape), corners_in(image, volume.grid)
+    reach = np.ceil(2 * np.abs(voxel_transform(target, volume.grid)[:3, :3]).sum(axis=1))
+    before = np.clip(np.floor(-corners.min(axis=0)), 0, reach).astype(int)
+    after = np.clip(np.ceil(corners.max(axis=0)) - shape, 0, reach).astype(int)
+    if not before.any() and not after.any():
+        return volume
+    grid = crop_grid(volume.grid, tuple(map(slice, -before, shape + after)))
+    return Volume(np.pad(volume.data, np.column_stack([before, after]), constant_values=blank), grid.affine)
+
+
 def _painted(channels: np.ndarray, source: AnnotationSource) -> np.ndarray:
     """Mark what somebody drew. A full mask's background is only what they left over."""
-    return channels > (0 if source.unlabelled is None else UNLABELLED)
+    return channels > _blank(source)
+
+
+def _flatten(segmentation: Segmentation, source: AnnotationSource, classes: Classes) -> Volume:
+    """Turn named segments into channel indices."""
+    channels = segmentation.flatten(
+        lambda segment: require_class(source.path, "segment", segment.name, classes.names), UNLABELLED
+    )
+    if source.unlabelled is None:
+        if (channels.data == 0).any() and channels.data.min() == UNLABELLED:
+            raise InputError(
+                f"{source.path} is declared a full mask, but has both a background segment and voxels in no "
+                "segment. If those are unpainted, set 'unlabelled: 0' in the dataset file."
+            )
+        channels.data.clip(min=0, out=channels.data)
+    return channels
 
 
 def _decode(values: np.ndarray, source: AnnotationSource, classes: Classes) -> np.ndarray:

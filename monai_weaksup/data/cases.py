@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monai_weaksup.io import stored_files
+
 UNLABELLED = -1
 """The channel index of a voxel that nobody annotated."""
 
@@ -53,8 +55,9 @@ class AnnotationSource:
     """One annotation file.
 
     Attributes:
-        path: The label map.
-        unlabelled: Its value for "not annotated", or `None` if it is a full mask.
+        path: A label map, a segmentation or markups.
+        unlabelled: A label map's value for "not annotated", or `None` if it is a full mask. In a segmentation
+            any value stands for the voxels in no segment. Markups are never a full mask.
     """
 
     path: Path
@@ -97,10 +100,12 @@ class Case:
 
     Attributes:
         name: The image's file name without its suffix, unique in the data set.
-        image: The scan.
+        image: The scan: a file or a DICOM folder. With one per channel, the first.
         annotations: Its annotation files, in the order of the dataset file. There may be none.
         bounds: What the priors and the table of descriptors say about its classes.
         is_described: Whether that table has a row for it.
+        other_channels: The scan's further channels, in order.
+        patient: The same for all scans of one person. By default it is the case's name.
     """
 
     name: str
@@ -108,6 +113,17 @@ class Case:
     annotations: tuple[AnnotationSource, ...] = ()
     bounds: tuple[Bound, ...] = ()
     is_described: bool = False
+    other_channels: tuple[Path, ...] = ()
+    patient: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "patient", self.patient or self.name)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every file that the scan and its annotations are read from, with each slice of a DICOM series."""
+        paths = (self.image, *self.other_channels, *(source.path for source in self.annotations))
+        return tuple(file for path in paths for file in stored_files(path))
 
     @property
     def is_supervised(self) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,26 @@ from pydantic import ValidationError
 
 from monai_weaksup.data.bounds import with_bounds
 from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case, Classes
-from monai_weaksup.data.dataset_schema import DatasetFile, Modality
+from monai_weaksup.data.class_names import find_class
+from monai_weaksup.data.dataset_schema import DatasetFile, Modality, SourceEntry
+from monai_weaksup.data.pairing import evident_channels, find_images, make_cases, pair_with_image
+from monai_weaksup.data.patients import with_patients
 from monai_weaksup.data.priors import Prior
+from monai_weaksup.data.task_folder import Task, read_task
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import find_scans, match_name, scan_name
+from monai_weaksup.io import (
+    Format,
+    find_annotations,
+    find_masks,
+    match_name,
+    read_segment_names,
+    require_format,
+    scan_name,
+)
+
+__all__ = ["DatasetSpec", "load_dataset", "pair_with_image"]
+
+_FILE_NAMES = ("dataset.yaml", "dataset.yml", "dataset.json")
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,8 @@ class DatasetSpec:
         cases: One per image, sorted by name.
         priors: What is known about foreground classes, by class name.
         modality: `"mr"` or `"ct"`, if the file says.
+        validation: Further cases, never to be trained on, whose annotations are reference masks.
+        channels: How the names of a scan's files end, as `find_scans` and `read_image` take it.
     """
 
     path: Path
@@ -35,51 +54,44 @@ class DatasetSpec:
     cases: tuple[Case, ...]
     priors: Mapping[str, Prior] = field(default_factory=dict)
     modality: Modality | None = None
+    validation: tuple[Case, ...] = ()
+    channels: tuple[str, ...] = ()
 
 
 def load_dataset(path: Path | str) -> DatasetSpec:
-    """Read a dataset file and find the files that it names, without opening them.
+    """Read a dataset file and find the files that it names, without reading their voxels.
+
+    Args:
+        path: A dataset file, the `dataset.json` of an nnU-Net or Decathlon task, or a folder that holds
+            either as `dataset.yaml` or `dataset.json`.
 
     Raises:
         InputError: The file is unreadable or invalid, a path in it leads to no scan, or an annotation
             has no image.
     """
+    path = _in_folder(Path(path)) if Path(path).is_dir() else path
     location = Path(path).absolute()
     try:
-        content = DatasetFile.model_validate(yaml.load(location.read_bytes(), _TextLoader))
+        content, cases, validation = read_task(location) if _is_task(location) else _read_own(location)
         foreground = content.foreground
         classes = Classes(
             (BACKGROUND, *foreground), (0, *foreground.values()), content.classes.get(BACKGROUND)
         )
         table = _locate(content.descriptors, location.parent) if content.descriptors else None
-        cases = with_bounds(_find_cases(content, location.parent), classes, content.priors, table)
+        everyone = with_patients([*cases, *validation], content.patients)
+        training = with_bounds(everyone[: len(cases)], classes, content.priors, table)
     except OSError as error:
         raise InputError(f"{path}: the dataset file cannot be read: {error.strerror}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path}: {_describe_syntax_error(error)}.") from error
     except ValidationError as error:
         raise InputError(f"{path}: {_describe_invalid_content(error)}") from error
-    except InputError as error:
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: invalid JSON: {error}.") from error
+    except ValueError as error:
         raise InputError(f"{path}: {error}") from error
-    return DatasetSpec(location, classes, cases, content.priors, content.modality)
-
-
-def pair_with_image(annotation: Path, images: Mapping[str, Path]) -> str:
-    """Return the name of the image that an annotation belongs to.
-
-    Raises:
-        InputError: No name fits, or the annotation is that image itself.
-    """
-    name = match_name(scan_name(annotation), images)
-    if name is None:
-        example = next(iter(images))
-        raise InputError(
-            f"{annotation} pairs with no image. An annotation's name starts with its image's, "
-            f"as in {example}.nii.gz or {example}_scribble.nii.gz."
-        )
-    if annotation.samefile(images[name]):
-        raise InputError(f"{annotation} is both an image and an annotation. Keep them in separate folders.")
-    return name
+    held_out, channels = tuple(everyone[len(cases) :]), tuple(content.channels)
+    return DatasetSpec(location, classes, training, content.priors, content.modality, held_out, channels)
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -97,14 +109,73 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def _find_cases(content: DatasetFile, folder: Path) -> tuple[Case, ...]:
-    images = {scan_name(scan): scan for scan in find_scans(_locate(text, folder) for text in content.images)}
-    annotations: dict[str, list[AnnotationSource]] = {name: [] for name in images}
-    for source in content.annotations:
-        for scan in find_scans([_locate(source.path, folder)]):
-            name = pair_with_image(scan, images)
-            annotations[name].append(AnnotationSource(scan, content.unlabelled_in(source)))
-    return tuple(Case(name, image, tuple(annotations[name])) for name, image in images.items())
+def _in_folder(folder: Path) -> Path:
+    for name in _FILE_NAMES:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} is a folder without a dataset file ({', '.join(_FILE_NAMES)}).")
+
+
+def _is_task(path: Path) -> bool:
+    """Tell a task's JSON from one of our dataset files, which may be JSON too."""
+    content = json.loads(path.read_bytes()) if path.suffix.lower() == ".json" else {}
+    return isinstance(content, dict) and bool(content) and "images" not in content
+
+
+def _read_own(path: Path) -> Task:
+    content = DatasetFile.model_validate(yaml.load(path.read_bytes(), _TextLoader))
+
+    def locate(texts: Iterable[str]) -> list[Path]:
+        return [_locate(text, path.parent) for text in texts]
+
+    inputs = locate(content.images)
+    files = [_annotation_files(folder, inputs) for folder in locate(s.path for s in content.annotations)]
+    channels = content.channels or evident_channels(inputs, [file for group in files for file in group])
+    images = find_images(inputs, channels)
+    sources = [
+        source
+        for entry, group in zip(content.annotations, files, strict=True)
+        for source in _sources(content, entry, group)
+    ]
+    validation = []
+    if content.validation:
+        references = [
+            AnnotationSource(mask, None) for mask in find_masks(locate(content.validation.references))
+        ]
+        validation = make_cases(
+            find_images(locate(content.validation.images), channels), channels, references
+        )
+    for case in validation:
+        if not case.annotations:
+            raise InputError(f"validation: {case.image} has no reference mask.")
+    content = content.model_copy(update={"channels": list(channels)})
+    return Task(content, make_cases(images, channels, sources), validation)
+
+
+def _annotation_files(location: Path, images: Sequence[Path]) -> list[Path]:
+    """List a source's files. Slicer saves its own beside the images, where only they can be told apart."""
+    files = find_annotations([location])
+    named = [file for file in files if require_format(file) in {Format.SLICER_SEGMENTATION, Format.MARKUPS}]
+    if not named or not any(folder.is_dir() and folder.samefile(location) for folder in images):
+        return files
+    scans = {scan_name(file): file for file in files if file not in named}
+    # A volume named after another may be its label map. It stays, to be refused as image and annotation.
+    return named + [file for name, file in scans.items() if match_name(name, scans.keys() - {name})]
+
+
+def _sources(content: DatasetFile, entry: SourceEntry, files: Sequence[Path]) -> list[AnnotationSource]:
+    drawn = {file for file in files if require_format(file) is Format.MARKUPS}
+    if declaring := content.declaring(entry):
+        return [AnnotationSource(file, 0 if file in drawn else declaring.unlabelled) for file in files]
+    # Nobody paints a background segment into a full mask.
+    segments = [read_segment_names(file) for file in files if file not in drawn]
+    names = (name for each in segments for name in (each or {}).values())
+    if segments and (None in segments or all(find_class(name, [BACKGROUND]) is None for name in names)):
+        raise InputError(
+            f"'unlabelled' is missing for {entry.path}. Give the value that means \"not annotated\" "
+            "(usually 0 for strokes from a viewer), or none for full masks."
+        )
+    return [AnnotationSource(file, 0) for file in files]
 
 
 def _locate(text: str, folder: Path) -> Path:

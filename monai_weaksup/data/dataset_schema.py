@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -13,6 +14,7 @@ from pydantic import (
 )
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
+from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.sections import Section
 
@@ -32,6 +34,7 @@ def _as_source(value: Any) -> Any:
 
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Texts = Annotated[list[_Text], BeforeValidator(_as_list), Field(min_length=1)]
 _ClassValue = Annotated[int, Field(ge=0, le=MAX_LABEL_VALUE)]
 _Unlabelled = Annotated[
     Annotated[int, Field(ge=-(2**15), le=MAX_LABEL_VALUE)] | None, BeforeValidator(_parse_none)
@@ -45,10 +48,18 @@ class SourceEntry(Section):
     unlabelled: _Unlabelled = None
 
 
+class ValidationEntry(Section):
+    """The `validation` key: scans that are not trained on, and their full masks."""
+
+    images: _Texts
+    references: _Texts
+
+
 class DatasetFile(Section):
     """The content of a dataset file, with paths as they were written."""
 
-    images: Annotated[list[_Text], BeforeValidator(_as_list), Field(min_length=1)]
+    images: _Texts
+    channels: Annotated[list[_Text], BeforeValidator(_as_list)] = Field(default_factory=list)
     annotations: Annotated[
         list[Annotated[SourceEntry, BeforeValidator(_as_source)]],
         BeforeValidator(_as_list),
@@ -62,6 +73,8 @@ class DatasetFile(Section):
     modality: Annotated[
         Modality | None, BeforeValidator(lambda value: _parse_none(str(value).lower()) or None)
     ] = None
+    patients: dict[_Text, _Texts] | _Text | None = None
+    validation: ValidationEntry | None = None
 
     @property
     def foreground(self) -> dict[str, int]:
@@ -69,15 +82,25 @@ class DatasetFile(Section):
         by_value = sorted(self.classes.items(), key=lambda item: item[1])
         return {name: value for name, value in by_value if name != BACKGROUND}
 
-    def unlabelled_in(self, source: SourceEntry) -> int | None:
-        """Return the source's own `unlabelled`, or else the file's."""
-        for section in (source, self):
-            if "unlabelled" in section.model_fields_set:
-                return section.unlabelled
-        raise ValueError(
-            f"'unlabelled' is missing for {source.path}. Give the value that means \"not annotated\" "
-            "(usually 0 for strokes from a viewer), or none for full masks"
-        )
+    def declaring(self, source: SourceEntry) -> SourceEntry | DatasetFile | None:
+        """Return what states a source's `unlabelled`: the source itself, else the file, else nothing."""
+        sections: list[SourceEntry | DatasetFile] = [source, self]
+        return next((section for section in sections if "unlabelled" in section.model_fields_set), None)
+
+    @field_validator("channels")
+    @classmethod
+    def _check_channels(cls, channels: list[str]) -> list[str]:
+        if len(set(channels)) < len(channels) or re.search(r"[/\\]", "".join(channels)):
+            raise ValueError("expected a different end of the file name for each, as in [_t1, _flair]")
+        return channels
+
+    @field_validator("patients", mode="before")
+    @classmethod
+    def _check_patients(cls, rule: Any) -> Any:
+        try:
+            return rule if isinstance(rule, dict) else re.compile(rule).pattern
+        except (re.error, TypeError) as error:
+            raise ValueError(f"expected a regular expression, or each patient's cases ({error})") from error
 
     @field_validator("classes")
     @classmethod
@@ -88,8 +111,8 @@ class DatasetFile(Section):
                 raise ValueError(f"'{name}' starts with {name[0]}, which MONAI's configs would run as code")
             if value in names:
                 raise ValueError(f"'{names[value]}' and '{name}' both have the value {value}")
-            if name.lower() in map(str.lower, names.values()):
-                raise ValueError(f"'{name}' is listed twice, in different capitals")
+            if name_key(name) in map(name_key, names.values()):
+                raise ValueError(f"'{name}' is listed twice, in different capitals or spacing")
             if value == 0 and name.lower() != BACKGROUND:
                 raise ValueError(
                     f"'{name}' has the value 0, which predictions use for the background. "
@@ -109,8 +132,9 @@ class DatasetFile(Section):
     @model_validator(mode="after")
     def _check_unlabelled(self) -> DatasetFile:
         for source in self.annotations:
+            declaring = self.declaring(source)
             for name, value in self.classes.items():
-                if value == self.unlabelled_in(source):
+                if declaring and value == declaring.unlabelled:
                     advice = "Give them different values"
                     if name == BACKGROUND:
                         advice = "Use 'unlabelled: none' for full masks, or drop a background nobody painted"

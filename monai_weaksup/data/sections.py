@@ -27,6 +27,6 @@ class Section(BaseModel):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that names the nearest choice, or else all of them."""
-    choices = list(choices)
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {', '.join(choices)}"
+    spelt = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), spelt, n=1)
+    return f"Did you mean '{spelt[nearest[0]]}'?" if nearest else f"Choose from {', '.join(spelt.values())}"

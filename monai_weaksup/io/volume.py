@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""From the coordinates of DICOM, ITK and Slicer's files to ours. It is its own inverse."""
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:

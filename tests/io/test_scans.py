@@ -18,9 +18,9 @@ def test_scans_are_sorted_without_strays_or_repeats(tmp_path):
     ("files", "given", "cause"),
     [
         ([], "absent", "absent does not exist"),
-        (["1.dcm"], ".", "holds no NIfTI file"),
-        (["1.dcm"], "1.dcm", "1.dcm is not a NIfTI file"),
-        (["a.nii", "b.seg.nrrd"], ".", "b.seg.nrrd is not a NIfTI file"),
+        (["notes.txt", "a.seg.nrrd"], ".", "holds no scan"),
+        (["a.png"], "a.png", "a.png is in no supported format"),
+        (["a.nii", "b.mgz"], ".", "b.mgz is in no supported format"),
         (["a.nii", "a.nii.gz"], ".", "both named 'a'"),
     ],
 )

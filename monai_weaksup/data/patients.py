@@ -1,0 +1,77 @@
+"""Telling which cases show the same patient, so that no split separates them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from monai_weaksup.data.cases import Case
+from monai_weaksup.data.sections import suggest
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Format, require_format
+from monai_weaksup.io.dicom.series import read_patient
+
+_EVIDENT = re.compile(
+    r"^sub-[a-z0-9]+|^(?:.*?[-_. ])?(?:patient|pat|pt|subject|subj|sub|case)[-_ ]?\d+(?=[-_. ]|$)",
+    re.IGNORECASE,
+)
+
+
+def with_patients(cases: Sequence[Case], rule: str | Mapping[str, Sequence[str]] | None) -> list[Case]:
+    """Give each case its patient.
+
+    Args:
+        cases: The cases, for training and validation alike.
+        rule: A regular expression that finds the patient in a case's name, or each patient's cases.
+            Without one, DICOM's patient IDs count, and beginnings such as `patient012` or `sub-12`.
+
+    Raises:
+        InputError: The expression does not match a name, or a listed case is unknown or listed twice.
+    """
+    if rule is None:
+        patients = _evident(cases)
+    elif isinstance(rule, str):
+        patients = [_matched(case.name, rule) for case in cases]
+    else:
+        patients = _listed([case.name for case in cases], rule)
+    return [replace(case, patient=patient) for case, patient in zip(cases, patients, strict=True)]
+
+
+def _evident(cases: Sequence[Case]) -> list[str]:
+    identifiers = [_dicom_patient(case) for case in cases]
+    if len(set(identifiers) - {""}) < 2:  # Some anonymisers give everybody the same ID.
+        identifiers = [""] * len(cases)
+    names = [match[0] if (match := _EVIDENT.match(case.name)) else case.name for case in cases]
+    # A patient is called after their first case, since a hospital's ID must not reach reports.
+    first: dict[str, str] = {}
+    return [
+        first.setdefault(identifier, name) if identifier else name
+        for identifier, name in zip(identifiers, names, strict=True)
+    ]
+
+
+def _dicom_patient(case: Case) -> str:
+    try:
+        return read_patient(case.image) if require_format(case.image) is Format.DICOM else ""
+    except InputError:
+        return ""  # Reading the scan will name the fault, together with those of the other cases.
+
+
+def _matched(name: str, pattern: str) -> str:
+    match = re.search(pattern, name)
+    patient = match and match[1 if match.re.groups else 0]
+    if not patient:
+        raise InputError(f"patients: the pattern '{pattern}' finds no patient in the name '{name}'.")
+    return patient
+
+
+def _listed(names: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[str]:
+    patients: dict[str, str] = {}
+    for patient, members in groups.items():
+        for name in members:
+            if name not in names:
+                raise InputError(f"patients: '{name}' is no case. {suggest(name, names)}")
+            if patients.setdefault(name, patient) != patient:
+                raise InputError(f"patients: '{name}' belongs to both '{patients[name]}' and '{patient}'.")
+    return [patients.get(name, name) for name in names]

@@ -1,0 +1,1 @@
+"""DICOM series and segmentations. pydicom is imported only once a DICOM file turns up."""

@@ -1,0 +1,91 @@
+"""Finding and opening DICOM files."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from monai_weaksup.errors import InputError
+from monai_weaksup.io.checks import explain_failure
+from monai_weaksup.io.formats import Format, file_format, list_folder
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+INSTALL_EXTRA = "Install it with: pip install 'monai_weaksup[dicom]'"
+
+_SEGMENTATION_CLASSES = {"1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7"}
+
+
+def dicom_files(folder: Path) -> Iterator[Path]:
+    """Yield the DICOM files in a folder and in the folders below it."""
+    for path in list_folder(folder):
+        if path.is_dir():
+            yield from dicom_files(path)
+        elif file_format(path) is Format.DICOM:
+            yield path
+
+
+def image_headers(paths: Iterable[Path]) -> Iterator[tuple[Path, Dataset]]:
+    """Yield the images among DICOM files, and skip directories, reports, segmentations and the like.
+
+    Raises:
+        InputError: A file is unreadable.
+    """
+    for path in paths:
+        header = read_header(path)
+        with explain_dicom_failure(path):
+            kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+            if "Rows" not in header and (not kind or "Image" in kind.name or not header):
+                if path.name == "DICOMDIR":
+                    continue
+                raise ValueError("it ends before its pixels")
+        if "Rows" in header and not describes_segments(header):
+            yield path, header
+
+
+def describes_segments(header: Dataset) -> bool:
+    """Tell whether a header is that of a DICOM SEG."""
+    return header.get("SOPClassUID") in _SEGMENTATION_CLASSES
+
+
+def read_header(path: Path) -> Dataset:
+    """Read everything before a file's pixels."""
+    import pydicom
+
+    with explain_dicom_failure(path):
+        return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+
+
+def read_frames(path: Path) -> np.ndarray:
+    """Decode a file's pixels as stored, `(frames, rows, columns)`."""
+    import pydicom
+
+    with explain_dicom_failure(path):
+        dataset = pydicom.dcmread(path, force=True)
+        try:
+            pixels = dataset.pixel_array
+        except RuntimeError as error:
+            syntax = dataset.file_meta.TransferSyntaxUID.name
+            if "missing" not in str(error):
+                raise ValueError(f"its {syntax} pixels cannot be decoded") from error
+            raise InputError(
+                f"{path} is compressed as {syntax}, which needs a decoder. {INSTALL_EXTRA}"
+            ) from error
+        return pixels.reshape(int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+
+
+def explain_dicom_failure(path: Path) -> AbstractContextManager[None]:
+    """Name the file when pydicom fails, which it may do on any first access to an attribute."""
+    from pydicom.errors import BytesLengthException, InvalidDicomError
+
+    missing = (AttributeError, LookupError, TypeError, NotImplementedError, StopIteration)
+    return explain_failure(
+        path, "DICOM", InvalidDicomError, BytesLengthException, struct.error, zlib.error, *missing
+    )

@@ -1,0 +1,172 @@
+"""From a folder of DICOM slices, or one multi-frame file, to a volume."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from monai_weaksup.errors import InputError
+from monai_weaksup.io.checks import refuse_time_series
+from monai_weaksup.io.dicom.files import (
+    dicom_files,
+    explain_dicom_failure,
+    image_headers,
+    read_frames,
+    read_header,
+)
+from monai_weaksup.io.dicom.frames import (
+    POSITION_TOLERANCE,
+    Frame,
+    describe,
+    frame_attribute,
+    list_frames,
+    require_parallel,
+    stack_grid,
+)
+from monai_weaksup.io.formats import Format, file_format, list_folder
+from monai_weaksup.io.volume import Grid, Volume
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+_SAME_POSITION_MM = 1e-3
+_LISTED_SERIES = 4
+
+
+class Series(NamedTuple):
+    """The frames of one scan in the order of its grid's last axis, which follows their normal."""
+
+    frames: list[Frame]
+    grid: Grid
+
+
+def read_series(path: Path) -> Series:
+    """Read a scan's headers, and order its slices by position, whatever their names and numbers.
+
+    Raises:
+        InputError: The files are not the complete, evenly spaced slices of one volume.
+    """
+    images = list(image_headers(dicom_files(path) if path.is_dir() else [path]))
+    if not images:
+        kind = "" if path.is_dir() else f": its modality is {read_header(path).get('Modality')}"
+        raise InputError(f"{path} holds no DICOM image{kind}.")
+    with explain_dicom_failure(path):
+        _require_one_series(path, images)
+        for file, header in images:
+            _require_grey_slices(file, header)
+        frames = [frame for image in images for frame in list_frames(*image, is_alone=len(images) == 1)]
+        require_parallel(path, frames)
+        normal = frames[0].normal
+        frames.sort(key=lambda frame: frame.position @ normal)
+        if len(frames) > 1:
+            step = _regular_step(path, frames)
+        else:
+            _refuse_part_of_series(path, frames[0].header)
+            step = normal * (
+                frames[0].measure("SpacingBetweenSlices") or frames[0].measure("SliceThickness") or 1
+            )
+    return Series(frames, stack_grid(path, frames[0], step, len(frames)))
+
+
+def read_grid(path: Path) -> Grid:
+    """Read where the voxels lie."""
+    return read_series(path).grid
+
+
+def read_volume(path: Path, dtype: type | None) -> Volume:
+    """Read `(1, X, Y, Z)` with each slice's own rescaling applied, as `dtype` or else as float32."""
+    frames, grid = read_series(path)
+    with explain_dicom_failure(path):
+        slices: np.ndarray = np.empty(grid.shape[::-1], dtype or np.float32)
+        opened, pixels = None, slices
+        for frame, values in sorted(zip(frames, slices, strict=True), key=lambda pair: pair[0].path):
+            if frame.path != opened:
+                opened, pixels = frame.path, read_frames(frame.path)
+            slope, intercept = (
+                frame_attribute(frame.header, frame.number, "PixelValueTransformationSequence", keyword)
+                for keyword in ("RescaleSlope", "RescaleIntercept")
+            )
+            slope = slope or frame.header.get("DoseGridScaling") or 1
+            values[...] = pixels[frame.number] * float(slope) + float(intercept or 0)
+    return Volume(slices.T[None], grid.affine)
+
+
+def read_patient(path: Path) -> str:
+    """Return the patient ID of a scan's first file, which is empty if it has none."""
+    for file, header in image_headers(dicom_files(path) if path.is_dir() else [path]):
+        with explain_dicom_failure(file):
+            return str(header.get("PatientID") or "")
+    return ""
+
+
+def _require_one_series(path: Path, images: Sequence[tuple[Path, Dataset]]) -> None:
+    series: dict[str, list[tuple[Path, Dataset]]] = {}
+    for image in images:
+        series.setdefault(image[1].get("SeriesInstanceUID"), []).append(image)
+    if len(series) > 1:
+        listed = [
+            f"'{files[0][1].get('SeriesDescription') or 'unnamed'}' "
+            f"({len(files)} file{'s' * (len(files) > 1)}, such as {files[0][0].relative_to(path)})"
+            for files in series.values()
+        ]
+        raise InputError(
+            f"{path} holds {len(series)} series: {', '.join(listed[:_LISTED_SERIES])}"
+            f"{', ...' * (len(listed) > _LISTED_SERIES)}. Put each in a folder of its own."
+        )
+
+
+def _require_grey_slices(path: Path, header: Dataset) -> None:
+    if not str(header.get("PhotometricInterpretation", "MONOCHROME2")).startswith("MONOCHROME"):
+        raise InputError(f"{path} is a colour picture, not a scan.")
+    if "MOSAIC" in (header.get("ImageType") or ()):
+        raise InputError(f"{path} is a mosaic of slices. Convert it to NIfTI, for example with dcm2niix.")
+
+
+def _refuse_part_of_series(path: Path, header: Dataset) -> None:
+    """Refuse a file that is one slice of many. A viewer would have opened them all."""
+    if path.is_dir() or "ImagePositionPatient" not in header:
+        return
+    others = (file for file in list_folder(path.parent) if file != path and file_format(file) is Format.DICOM)
+    if any(
+        other.get("SeriesInstanceUID") == header.get("SeriesInstanceUID")
+        for _, other in image_headers(others)
+    ):
+        raise InputError(f"{path} is one slice of a series. Give its folder instead.")
+
+
+def _regular_step(path: Path, frames: Sequence[Frame]) -> np.ndarray:
+    """Return the vector from each slice to the next. With a tilted gantry it is not their normal."""
+    positions = np.array([frame.position for frame in frames])
+    gaps = np.diff(positions @ frames[0].normal)
+    if (repeats := np.flatnonzero(gaps < _SAME_POSITION_MM)).size:
+        _refuse_repeats(path, frames, repeats)
+    step = (positions[-1] - positions[0]) / len(gaps)
+    errors = positions - positions[0] - np.arange(len(frames))[:, None] * step
+    if np.linalg.norm(errors, axis=1).max() <= POSITION_TOLERANCE * gaps.mean():
+        return step
+    widest, usual = int(gaps.argmax()), np.quantile(gaps, 0.5, method="lower")
+    if gaps[widest] > 1.5 * usual:
+        raise InputError(
+            f"{path} has a missing slice or a change of spacing: {describe(frames[widest])} and "
+            f"{describe(frames[widest + 1])} are {gaps[widest]:.4g} mm apart, and most others {usual:.4g} mm."
+        )
+    raise InputError(
+        f"{path} has slices that are unevenly spaced ({gaps.min():.4g} to {gaps.max():.4g} mm apart) or "
+        "shifted sideways. Resample it to a regular grid."
+    )
+
+
+def _refuse_repeats(path: Path, frames: Sequence[Frame], repeats: np.ndarray) -> None:
+    one, other = frames[repeats[0]], frames[repeats[0] + 1]
+    volumes, rest = divmod(len(frames), len(frames) - len(repeats))
+    is_copy = one.path != other.path and one.header.get("SOPInstanceUID") == other.header.get(
+        "SOPInstanceUID"
+    )
+    if not rest and not is_copy:
+        refuse_time_series(path, volumes)
+    raise InputError(
+        f"{path} has a duplicated slice: {describe(one)} and {describe(other)} lie in one place. Remove one."
+    )
