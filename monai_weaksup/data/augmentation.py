@@ -21,13 +21,16 @@ def random_pose(rng: np.random.Generator, plan: Plan) -> np.ndarray:
     """
     if rng.random() < 0.3:
         return np.eye(3)
-    if plan.thick_slices:
-        angles = np.array([rng.normal(0, 0.5), 0, 0])
-        zoom = np.array([0, 1, 1]) * (rng.uniform(-0.2, 0.2) + rng.uniform(-0.05, 0.05, 3))
-    else:
-        angles, zoom = rng.normal(0, 0.12, 3), rng.uniform(-0.12, 0.12, 3)
+    angles = [rng.normal(0, 0.5), 0, 0] if plan.thick_slices else rng.normal(0, 0.12, 3)
     spacing = np.asarray(plan.spacing)
-    return Rotation.from_rotvec(angles).as_matrix() * np.exp(zoom) * spacing / spacing[:, None]
+    return Rotation.from_rotvec(angles).as_matrix() * random_stretch(rng, plan) * spacing / spacing[:, None]
+
+
+def random_stretch(rng: np.random.Generator, plan: Plan) -> np.ndarray:
+    """Draw a factor near 1 per axis. Thick slices keep their distance."""
+    if plan.thick_slices:
+        return np.exp(np.array([0, 1, 1]) * (rng.uniform(-0.2, 0.2) + rng.uniform(-0.05, 0.05, 3)))
+    return np.exp(rng.uniform(-0.12, 0.12, 3))
 
 
 def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Tensor:

@@ -12,6 +12,7 @@ from pathlib import Path
 from monai_weaksup.data.cases import Bound, Classes
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
+from monai_weaksup.io import atomic_path
 
 COLUMNS = {
     "volume_ml": ("volume", 0),
@@ -28,6 +29,7 @@ SOME_ML = 1e-3
 
 _TOLERANCE = 0.1  # How far a single number may be off, as a share of its scale.
 _MOST_BYTES = 2**26
+_FORMULA = "[=+@-]"  # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _KEYS = ("case", "class", "present")
 _TAGS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
@@ -65,6 +67,17 @@ def read_table(path: Path, cases: Iterable[str], classes: Classes) -> dict[str, 
     return bounds
 
 
+def write_table(path: Path, rows: Mapping[tuple[str, str], Mapping[str, float]]) -> None:
+    """Write the numbers of each case and class, atomically."""
+    columns = [column for column in COLUMNS if any(column in row for row in rows.values())]
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["case", "class", *columns])
+        for names, row in rows.items():
+            numbers = (f"{row[column]:.6g}" if column in row else "" for column in columns)
+            writer.writerow([*(re.sub(f"^(?={_FORMULA})", "'", name) for name in names), *numbers])
+
+
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
     """Yield each row's line number, its filled cells by column, and the file's decimal mark."""
     try:
@@ -81,7 +94,11 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
     header = [name.lower() for name in rows[0][1]] if rows else []
     _check_header(path, header)
     for line, cells in rows[1:]:
-        row = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+        row = {
+            name: re.sub(f"^'(?={_FORMULA})", "", cell)
+            for name, cell in zip(header, cells, strict=False)
+            if cell
+        }
         if "" in row or any(cells[len(header) :]):
             raise InputError(f"{path}, line {line}: a cell has no column. Is a decimal comma not quoted?")
         yield line, row, "," if delimiter == ";" else "."

@@ -1,16 +1,19 @@
-"""Simulated scribbles, points and boxes from a full mask. None of them ever contradicts the mask."""
+"""Simulated scribbles, points, boxes and descriptors from a full mask, which they never contradict."""
 
 from __future__ import annotations
 
 import numpy as np
+import torch
 from scipy import ndimage
 from skimage.draw import line
 from skimage.graph import MCP_Geometric
 
 from monai_weaksup.data.cases import UNLABELLED
+from monai_weaksup.data.descriptor_table import COLUMNS
 from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.placement import bounding_box, crop_grid, slice_axis
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.ops import soft_moments
 
 _POINTS = 5
 _SLICE_DISTANCE_MM = 4.0
@@ -70,6 +73,22 @@ def simulate_points(mask: Volume, rng: np.random.Generator, *, points: int | Non
 def simulate_boxes(mask: Volume) -> list[tuple[int, Grid]]:
     """Return the value of each connected structure, with the tightest box of voxels around it."""
     return [(value, crop_grid(mask.grid, box)) for value, box, _ in find_structures(mask.data)]
+
+
+def simulate_descriptors(mask: Volume, value: int) -> dict[str, float]:
+    """Return a class's volume and, if it is present, its centroid and covariance, by column of the table."""
+    box = bounding_box(mask.data == value)
+    if box is None:
+        return {"volume_ml": 0.0}
+    region, affine = torch.from_numpy(mask.data[box] == value).double(), crop_grid(mask.grid, box).affine
+    moments = soft_moments(region[None, None], affine=torch.from_numpy(affine)[None])
+    numbers = {
+        "volume": moments.volume[..., None] / 1000,
+        "centroid": moments.centroid,
+        "spread": moments.spread,
+        "correlation": moments.correlation,
+    }
+    return {column: float(numbers[name][0, 0, n]) for column, (name, n) in COLUMNS.items() if name in numbers}
 
 
 def _choose_slices(planes: np.ndarray, step: int, rng: np.random.Generator) -> list[int]:

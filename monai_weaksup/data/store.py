@@ -12,19 +12,23 @@ import numpy as np
 import torch
 
 from monai_weaksup import __version__
-from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.cases import Case, Classes
+from monai_weaksup.data.annotations import read_case_image
+from monai_weaksup.data.cases import Bound, Case, Classes
+from monai_weaksup.data.hints import read_hints
 from monai_weaksup.data.intensity import normalise
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
-from monai_weaksup.data.propagation import propagate_labels
+from monai_weaksup.data.sketch import sketch_labels
 from monai_weaksup.data.structures import count_pieces
+from monai_weaksup.data.supervision import learn_bounds
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, atomic_path, read_image
+from monai_weaksup.io import Volume, atomic_path
 from monai_weaksup.ops.jit import run_tasks
 
 _MOST_VOXELS = 2**30
 _ANCHORS_PER_CLASS = 256
+_BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
+_BOUND = list(zip(Bound._fields, ("U16", "i8", "i8", "f8", "f8"), strict=True))
 _CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
 
 
@@ -34,9 +38,14 @@ class PreparedCase(NamedTuple):
     Attributes:
         image: Normalised intensities, `(C, X, Y, Z)`.
         annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
-        propagated: The same for the labels that the strokes imply. Empty for a full mask.
-        anchors: Annotated voxels to centre patches on, as rows of channel, x, y and z.
+        propagated: The same for the labels that the annotation and bounds imply. Empty for a full mask.
+        anchors: Labelled voxels to centre patches on, as rows of channel, x, y and z.
         pieces: The separate structures per class, as `count_pieces` returns it.
+        affine: The 4x4 matrix from voxel indices to RAS in mm.
+        marked: Whether each class is painted.
+        known: Whether the labels account for each class. The others may be anywhere.
+        boxes: Records with the fields of `Box`, in voxel indices.
+        bounds: Records with the fields of `Bound`.
     """
 
     image: np.ndarray
@@ -44,6 +53,11 @@ class PreparedCase(NamedTuple):
     propagated: np.ndarray
     anchors: np.ndarray
     pieces: np.ndarray
+    affine: np.ndarray
+    marked: np.ndarray
+    known: np.ndarray
+    boxes: np.ndarray
+    bounds: np.ndarray
 
     @property
     def is_full_mask(self) -> bool:
@@ -63,6 +77,7 @@ class CaseStore(Sequence[PreparedCase]):
 
     def __init__(self, cases: Sequence[Case], classes: Classes, plan: Plan, folder: Path | str) -> None:
         self.cases, self.classes, self.plan = list(cases), classes, plan
+        self.learnt = learn_bounds(self.cases, classes)
         self.folders = [Path(folder) / self._key(case) for case in self.cases]
         self._loaded: list[PreparedCase] = []
 
@@ -85,7 +100,7 @@ class CaseStore(Sequence[PreparedCase]):
 
         def prepare_one(index: int) -> None:
             if not self.folders[index].exists():
-                case = prepare_case(self.cases[index], self.classes, self.plan)
+                case = prepare_case(self.cases[index], self.classes, self.plan, self.learnt)
                 with atomic_path(self.folders[index]) as folder:
                     folder.mkdir()
                     for name, array in case._asdict().items():
@@ -104,10 +119,9 @@ class CaseStore(Sequence[PreparedCase]):
         return PreparedCase(*arrays)
 
     def _key(self, case: Case) -> str:
-        files = [case.image, *(source.path for source in case.annotations)]
-        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in case.files]
         preparation = (self.plan.axes, tuple(self.plan.spacing), tuple(self.plan.ct_window or ()))
-        inputs = repr((__version__, case, stamps, self.classes, preparation))
+        inputs = repr((__version__, case, stamps, self.classes, preparation, self.learnt))
         return hashlib.sha256(inputs.encode()).hexdigest()[:24]
 
 
@@ -128,15 +142,28 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
     return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
 
 
-def prepare_case(case: Case, classes: Classes, plan: Plan) -> PreparedCase:
-    """Read a case onto the network's grid, and derive what its strokes imply."""
-    image, layout = prepare_image(read_image(case.image), plan, case.image)
-    annotation = read_annotation(case, classes, layout.grid)
-    completed, propagated = annotation, np.empty((0, 0, 0), np.int16)
+def prepare_case(case: Case, classes: Classes, plan: Plan, fallback: Sequence[Bound] = ()) -> PreparedCase:
+    """Read a case onto the network's grid, and derive what its hints imply. `read_hints` takes `fallback`."""
+    image, layout = prepare_image(read_case_image(case), plan, case.image)
+    hints = read_hints(case, classes, layout.grid, fallback)
+    annotation = completed = cores = anchored = hints.annotation
+    propagated, known = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool)
     if annotation.min() < 0:
-        propagated, completed = propagate_labels(image.numpy(), annotation, spacing=layout.grid.spacing)
-    pieces = count_pieces(completed, annotation, len(classes))
-    return PreparedCase(image.numpy(), annotation, propagated, _anchors(annotation), pieces)
+        propagated, completed, cores, known = sketch_labels(image.numpy(), hints)
+        is_sketched = known & ~(hints.marked & hints.marked[0])
+        anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)
+    return PreparedCase(
+        image.numpy(),
+        annotation,
+        propagated,
+        _anchors(anchored),
+        count_pieces(completed, cores, len(classes)),
+        layout.grid.affine,
+        hints.marked,
+        known,
+        np.array([tuple(box) for box in hints.boxes], _BOX),
+        np.array([tuple(bound) for bound in hints.bounds], _BOUND),
+    )
 
 
 def _anchors(annotation: np.ndarray) -> np.ndarray:

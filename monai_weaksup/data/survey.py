@@ -6,16 +6,20 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from nibabel.orientations import aff2axcodes
 
-from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.annotations import read_case_image
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset_file import DatasetSpec
+from monai_weaksup.data.hints import read_hints
+from monai_weaksup.data.intensity import normalise
 from monai_weaksup.data.layout import orient, slice_spacing
 from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.plan import is_thick
+from monai_weaksup.data.sketch import sketch_labels
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Grid, read_grid, read_image
+from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.ops.jit import run_tasks
 
 _CASES_READ = 8
@@ -60,7 +64,7 @@ def survey(dataset: DatasetSpec) -> Survey:
     Raises:
         InputError: No case is annotated, or one of those files is unusable.
     """
-    cases = [case for case in dataset.cases if case.annotations]
+    cases = [case for case in dataset.cases if case.is_supervised]
     if not cases:
         raise InputError(f"{dataset.path}: no image has an annotation.")
     grids = [read_grid(case.image) for case in cases]
@@ -93,8 +97,11 @@ def _thick_axes(grid: Grid) -> str | None:
 
 
 def _read_sample(case: Case, dataset: DatasetSpec) -> _Sample:
-    image = read_image(case.image)
-    labels = read_annotation(case, dataset.classes, image.grid).clip(min=0)
+    image = read_case_image(case)
+    hints = read_hints(case, dataset.classes, image.grid)
+    labels = hints.annotation.clip(min=0)
+    if (hints.boxes or hints.bounds) and not hints.marked[0]:  # Seeds, if any, say little about size or look.
+        labels = sketch_labels(normalise(torch.as_tensor(image.data), None).numpy(), hints).completed
     foreground = image.data[0][labels > 0]
     lengths = [
         (structure.value, float(np.max(structure.region.shape * image.grid.spacing)))

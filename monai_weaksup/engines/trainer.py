@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from ignite.engine import Events
+from ignite.utils import convert_tensor
 from monai.engines import IterationEvents, SupervisedTrainer
 from monai.inferers import Inferer
-from torch import Tensor, nn
+from torch import nn
 
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.losses import Context, Objective
@@ -74,11 +75,13 @@ class ObjectiveTrainer(SupervisedTrainer):
         self.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step >= plan.steps), self.terminate)
         self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._require_finite_loss)
 
-    def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, Tensor]) -> dict[str, Any]:
+    def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, Any]) -> dict[str, Any]:
         device, progress = self.state.device, (self.state.iteration - 0.5) / self.plan.steps
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             group["lr"] = peak * max(min(progress / _WARM_UP, 1, (1 - progress) / _COOL_DOWN), 0)
-        batch = {key: value.to(device, non_blocking=True) for key, value in batchdata.items()}
+        # Boxes stay on the CPU, where their geometry is worked out.
+        arrays = {key: value for key, value in batchdata.items() if key != "boxes"}
+        batch: Any = convert_tensor(arrays, device, non_blocking=True)
 
         self.network.train()
         self.optimizer.zero_grad()
@@ -95,6 +98,10 @@ class ObjectiveTrainer(SupervisedTrainer):
             mask=batch.get("mask"),
             spacing=self.plan.spacing,
             progress=progress,
+            affine=batch.get("affine"),
+            bounds=batch.get("bounds"),
+            whole=batch.get("whole"),
+            boxes=batchdata.get("boxes"),
         )
         loss, terms = self.loss_function(context)
         self.state.output = {"loss": loss.detach(), "terms": terms}

@@ -4,13 +4,50 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 
+from monai_weaksup.ops.moments import Moments, soft_moments
+
 T = TypeVar("T")
+
+
+class Boxes(NamedTuple):
+    """The `M` boxes of a batch, including those that lie outside their item.
+
+    Attributes:
+        item: The index in the batch of each, `(M,)`.
+        channel: Its class, `(M,)`.
+        affine: The matrix that maps the cube from 0 to 1 onto it, in voxel indices, `(M, D + 1, D + 1)`.
+        fill: The least and greatest share of it that the class fills, `(M, 2)`.
+    """
+
+    item: Tensor
+    channel: Tensor
+    affine: Tensor
+    fill: Tensor
+
+    @classmethod
+    def from_corners(
+        cls,
+        *,
+        item: Sequence[int] | Tensor,
+        channel: Sequence[int] | Tensor,
+        start: Sequence[Sequence[int]] | Tensor,
+        stop: Sequence[Sequence[int]] | Tensor,
+        fill: tuple[float, float] = (0.0, 1.0),
+    ) -> Boxes:
+        """Return upright boxes from their first voxels and, as in a slice, the voxels past their last."""
+        first, past = (torch.as_tensor(corner, dtype=torch.float64, device="cpu") for corner in (start, stop))
+        affine = nn.functional.pad(past - first, (0, 1), value=1).diag_embed()
+        affine[:, :-1, -1] = first - 0.5
+        return cls(
+            torch.as_tensor(item), torch.as_tensor(channel), affine, torch.tensor([fill] * len(affine))
+        )
 
 
 @dataclass
@@ -29,6 +66,12 @@ class Context:
         mask: True inside the scan and false on padding, `(B, 1, *spatial)`. None means all inside.
         spacing: Voxel size in mm per spatial axis.
         progress: The share of the run that is done, from 0 to 1. Schedules read it.
+        affine: Each item's matrix from voxel indices to the mm in which bounds are stated,
+            `(B, D + 1, D + 1)`. None uses `spacing`, with the first voxel's centre at 0.
+        bounds: The lowest and highest values of descriptors by name, and infinities where there is no
+            bound: `(B, K, n, 2)`, or `(K, 2)` for one number that is the same for all items.
+        whole: True for each class that an item is sure to hold all of, `(B, K)`.
+        boxes: Bounding boxes.
     """
 
     logits: Tensor
@@ -39,8 +82,12 @@ class Context:
     mask: Tensor | None = None
     spacing: Sequence[float] | None = None
     progress: float = 1.0
+    affine: Tensor | None = None
+    bounds: Mapping[str, Tensor] | None = None
+    whole: Tensor | None = None
+    boxes: Boxes | None = None
     # Not `cached_property`, whose lock before Python 3.12 splits the graph of `torch.compile`.
-    _cache: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def probabilities(self) -> Tensor:
@@ -55,6 +102,19 @@ class Context:
         if "log_softmax" not in self._cache:
             self._cache["log_softmax"] = at_least_single(self.logits).log_softmax(1)
         return self._cache["log_softmax"]
+
+    @property
+    def moments(self) -> Moments:
+        """The moments of the probabilities inside the mask, computed once for all terms."""
+        if "moments" not in self._cache:
+            inside = self.probabilities if self.mask is None else self.probabilities * self.mask
+            self._cache["moments"] = soft_moments(inside, spacing=self.spacing, affine=self.affine)
+        return self._cache["moments"]
+
+    @property
+    def zero(self) -> Tensor:
+        """A loss of zero that has a gradient."""
+        return self.logits[:0].sum().float()
 
     def with_target(self, target: Tensor) -> Context:
         """Return a copy with another target, which shares this context's softmax."""

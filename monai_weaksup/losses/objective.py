@@ -48,7 +48,7 @@ class Objective(nn.Module):
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the total, and each term's own value, detached. A term of weight 0 is not computed."""
-        total = context.logits[:0].sum().float()  # A zero with a gradient, in case every weight is 0.
+        total = context.zero
         values = {}
         for name, schedule in self.weights.items():
             if weight := schedule(context.progress) if callable(schedule) else schedule:

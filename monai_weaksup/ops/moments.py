@@ -33,6 +33,12 @@ class Moments(NamedTuple):
         return self.covariance.diagonal(dim1=-2, dim2=-1).sqrt()
 
     @property
+    def correlation(self) -> Tensor:
+        """The correlation of each pair of axes, `(B, K, 1 or 3)`, in the order 01, 02, 12."""
+        rows, columns = torch.triu_indices(*self.covariance.shape[-2:], offset=1)
+        return self.covariance[..., rows, columns] / (self.spread[..., rows] * self.spread[..., columns])
+
+    @property
     def principal_spread(self) -> Tensor:
         """The standard deviation along each principal axis, longest first, `(B, K, D)`, in mm."""
         return torch.linalg.eigvalsh(self.covariance).flip(-1).clamp(min=1e-12).sqrt()
@@ -86,28 +92,36 @@ def soft_moments(
 
 
 def surface_area(
-    probabilities: Tensor, *, spacing: Sequence[float] | None = None, affine: Tensor | None = None
+    probabilities: Tensor,
+    *,
+    spacing: Sequence[float] | None = None,
+    affine: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
     """Return the integral of the gradient's length, `(B, K)`, in mm^2, or the outline in mm for two axes.
 
     Unlike a count of voxel faces it barely depends on the orientation, and unlike squared differences it
-    does not shrink with blur. Where a class is cut by the edge of the grid, the cut is no surface. The
-    arguments are those of `soft_moments`.
+    does not shrink with blur. Where a class is cut by the edge of the grid, or of `mask`, which is
+    `(B, 1, *spatial)`, the cut is no surface. The other arguments are those of `soft_moments`.
     """
     values = _widen(probabilities)
     linear, _ = _geometry(values, spacing, affine)
-    axes = range(2, values.ndim)
-    slopes = []
-    for axis in axes:  # The slope at the corners between voxels, from all the voxels that meet there.
-        slope = values
-        for other in axes:
-            if (size := values.shape[other] - 1) > 0:
-                before, after = slope.narrow(other, 0, size), slope.narrow(other, 1, size)
-                slope = after - before if other == axis else torch.lerp(before, after, 0.5)
-        slopes.append(slope.flatten(2) * (values.shape[axis] > 1))
+    slopes = [_at_corners(values, across=axis) * (values.shape[axis] > 1) for axis in range(2, values.ndim)]
     with torch.autocast(values.device.type, enabled=False):
         gradient = torch.stack(slopes, -1) @ torch.linalg.inv_ex(linear).inverse[:, None]
-        return torch.linalg.vector_norm(gradient, dim=-1).sum(-1) * _voxel_size(linear)
+        lengths = torch.linalg.vector_norm(gradient, dim=-1)
+    if mask is not None:
+        lengths = lengths * (_at_corners(mask.to(values)) == 1)
+    return lengths.sum(-1) * _voxel_size(linear)
+
+
+def _at_corners(values: Tensor, across: int | None = None) -> Tensor:
+    """Return the mean of the voxels that meet at each inner corner, or their slope across one axis."""
+    for axis in range(2, values.ndim):
+        if size := values.shape[axis] - 1:
+            before, after = values.narrow(axis, 0, size), values.narrow(axis, 1, size)
+            values = after - before if axis == across else torch.lerp(before, after, 0.5)
+    return values.flatten(2)
 
 
 def _widen(values: Tensor) -> Tensor:

@@ -13,8 +13,14 @@ import yaml
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 from monai_weaksup.data.dataset_file import pair_with_image
+from monai_weaksup.data.descriptor_table import write_table
 from monai_weaksup.data.masks import class_boxes, name_classes, read_mask
-from monai_weaksup.data.simulation import simulate_boxes, simulate_points, simulate_scribbles
+from monai_weaksup.data.simulation import (
+    simulate_boxes,
+    simulate_descriptors,
+    simulate_points,
+    simulate_scribbles,
+)
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Volume,
@@ -27,6 +33,7 @@ from monai_weaksup.io import (
 )
 
 Kind = Literal["scribbles", "points", "boxes", "descriptors"]
+_TABLE = "descriptors.csv"
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,8 @@ class Simulation:
     """What `simulate` wrote.
 
     Attributes:
-        annotations: One file per mask.
-        background: The value of background strokes and points, where 0 is unlabelled. `None` for boxes.
+        annotations: One file per mask, or the one table of descriptors.
+        background: The value of background strokes and points, where 0 is unlabelled. Otherwise `None`.
         dataset_file: A dataset file that is ready to train on, if images were given.
     """
 
@@ -57,7 +64,7 @@ def simulate(
     points: int | None = None,
     class_names: Mapping[int, str] | None = None,
 ) -> Simulation:
-    """Write simulated scribbles, points or boxes for full masks.
+    """Write simulated scribbles, points, boxes or shape descriptors for full masks.
 
     What is drawn on a mask depends only on the mask, its name and the options. Every input is checked
     before anything is written.
@@ -65,10 +72,11 @@ def simulate(
     Args:
         masks: A full mask or a folder of them, with 0 for background.
         out: The folder to write to. Each annotation is named after its mask.
-        kind: Scribbles and points are label maps, and boxes are 3D Slicer ROI markups.
+        kind: Scribbles and points are label maps, boxes are 3D Slicer ROI markups, and descriptors
+            go to `descriptors.csv`.
         seed: Another seed draws other strokes and points.
         overwrite: Replace earlier outputs.
-        images: The masks' scans. With them, `dataset.yaml` is written for scribbles and points.
+        images: The masks' scans. With them, `dataset.yaml` is written too.
         slice_step: Scribble on every n-th slice, by default about every 4 mm.
         axis: Scribble on slices across this array axis, by default the coarsest or else the last.
         points: Points per structure, by default 5.
@@ -77,49 +85,59 @@ def simulate(
     Raises:
         InputError: An option or a mask is invalid, a mask has no image, or an output exists.
     """
-    _check_options(kind, seed, images, slice_step, axis, points)
+    _check_options(kind, seed, slice_step, axis, points)
     out, paths = Path(out), find_scans([Path(masks)])
     scans = {scan_name(scan): scan for scan in find_scans([Path(images)])} if images else {}
     if any(out.resolve() == path.parent.resolve() for path in [*paths, *scans.values()]):
         raise InputError(
             f"{out} holds the masks or images. Simulated annotations need a folder of their own."
         )
-    for path in paths if scans else []:
-        pair_with_image(path, scans)
+    cases = [pair_with_image(path, scans) if scans else scan_name(path) for path in paths]
     suffix = ".mrk.json" if kind == "boxes" else ".nii.gz"
-    outputs = tuple(out / f"{scan_name(path)}{suffix}" for path in paths)
-    dataset_file = out / "dataset.yaml"
+    files = [_TABLE] if kind == "descriptors" else [f"{scan_name(path)}{suffix}" for path in paths]
+    outputs, dataset_file = tuple(out / file for file in files), out / "dataset.yaml"
     refuse_existing([*outputs, dataset_file] if images else outputs, overwrite)
     names = name_classes(
         (value for path in paths for value in class_boxes(read_mask(path).data)), class_names
     )
     if not names:
         raise InputError(f"There is nothing to annotate: every voxel in {masks} is 0.")
-    background = _unused_value(names)
 
-    for path, output in zip(paths, outputs, strict=True):
-        mask = read_mask(path)
-        if kind == "boxes":
-            write_boxes(output, [(names[value], box) for value, box in simulate_boxes(mask)])
-            continue
-        rng = np.random.default_rng([seed, *os.fsencode(scan_name(path))])
-        if kind == "scribbles":
-            drawn = simulate_scribbles(mask, rng, slice_step=slice_step, axis=axis)
-        else:
-            drawn = simulate_points(mask, rng, points=points)
-        drawn[drawn == 0] = background
-        drawn[drawn == UNLABELLED] = 0
-        write_volume(output, Volume(drawn, mask.affine), like=path)
+    background = None
+    keys: dict[str, object] = {"annotations": "."}
+    if kind == "descriptors":
+        rows = {
+            (case, name): simulate_descriptors(mask, value)
+            for case, mask in zip(cases, map(read_mask, paths), strict=True)
+            for value, name in names.items()
+        }
+        write_table(out / _TABLE, rows)
+        keys = {"descriptors": _TABLE}
+    elif kind == "boxes":
+        for path, output in zip(paths, outputs, strict=True):
+            write_boxes(output, [(names[value], box) for value, box in simulate_boxes(read_mask(path))])
+    else:
+        background = _unused_value(names)
+        for path, output in zip(paths, outputs, strict=True):
+            mask, rng = read_mask(path), np.random.default_rng([seed, *os.fsencode(scan_name(path))])
+            if kind == "scribbles":
+                drawn = simulate_scribbles(mask, rng, slice_step=slice_step, axis=axis)
+            else:
+                drawn = simulate_points(mask, rng, points=points)
+            drawn[drawn == 0] = background
+            drawn[drawn == UNLABELLED] = 0
+            write_volume(output, Volume(drawn, mask.affine), like=path)
+        names, keys["unlabelled"] = {background: BACKGROUND, **names}, 0
     if images:
+        keys["classes"] = {name: value for value, name in names.items()}
         comment = f"Simulated {kind}, drawn from full masks with seed {seed}."
-        _write_dataset_file(dataset_file, Path(images), {background: BACKGROUND, **names}, comment)
-    return Simulation(outputs, None if kind == "boxes" else background, dataset_file if images else None)
+        _write_dataset_file(dataset_file, Path(images), keys, comment)
+    return Simulation(outputs, background, dataset_file if images else None)
 
 
 def _check_options(
     kind: str,
     seed: int,
-    images: Path | str | None,
     slice_step: int | None,
     axis: int | None,
     points: int | None,
@@ -132,7 +150,6 @@ def _check_options(
     if axis not in {None, 0, 1, 2}:
         raise InputError(f"The axis must be 0, 1 or 2, not {axis}.")
     for name, option, kinds in [
-        ("images", images, ["scribbles", "points"]),
         ("slice step", slice_step, ["scribbles"]),
         ("axis", axis, ["scribbles"]),
         ("points", points, ["points"]),
@@ -148,16 +165,10 @@ def _unused_value(values: Collection[int]) -> int:
     return min(set(range(1, MAX_LABEL_VALUE)).difference(values))
 
 
-def _write_dataset_file(path: Path, images: Path, names: Mapping[int, str], comment: str) -> None:
+def _write_dataset_file(path: Path, images: Path, keys: Mapping[str, object], comment: str) -> None:
     images, folder = images.resolve(), path.parent.resolve()
     if images.drive == folder.drive:
         images = Path(os.path.relpath(images, folder))
-    content = {
-        "images": images.as_posix(),
-        "annotations": ".",
-        "classes": {name: value for value, name in names.items()},
-        "unlabelled": 0,
-    }
-    text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+    text = yaml.safe_dump({"images": images.as_posix(), **keys}, sort_keys=False, allow_unicode=True)
     with atomic_path(path) as temporary:
         temporary.write_text(f"# {comment}\n{text}", encoding="utf-8")

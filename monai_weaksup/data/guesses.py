@@ -1,0 +1,147 @@
+"""Where a structure probably lies, judged from its box, its moments or its seeds."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
+
+from monai_weaksup.data.bounds import range_of
+from monai_weaksup.data.hints import Hints
+from monai_weaksup.data.placement import bounding_box
+from monai_weaksup.ops import geodesic_distance
+from monai_weaksup.ops.boxes import place_box
+
+_SURFACE = 5  # The squared Mahalanobis distance of a solid ellipsoid's surface.
+_ELLIPSOID_FILL = 0.47  # Of an upright box. Organs fill a little less than the 0.52 of a true ellipsoid.
+_BOX_DOUBT = 1.2  # The factor by which that volume may be off.
+_REACH = 4  # How far a structure may extend from its seeds, in radii of a ball of its largest volume.
+_EDGE_COST = 4  # In the same radii: the distance that one standard deviation of contrast is worth.
+_CENTRE = 3
+
+
+class Guess(NamedTuple):
+    """A ranking of the voxels near one structure.
+
+    Attributes:
+        channel: Its class.
+        window: The voxels that are ranked.
+        score: Like a log-density, which falls by 2.5 from the middle to the surface. It is minus
+            infinity where the structure cannot be.
+        fewest: How many voxels it has at least.
+        most: How many at most.
+    """
+
+    channel: int
+    window: tuple[slice, ...]
+    score: np.ndarray
+    fewest: float
+    most: float
+
+
+def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Guess]:
+    """Return a guess for each box of a class, or else one for the class, or none if too little is known."""
+    fewest, most = (ml / hints.grid.voxel_ml for ml in hints.volume_ml(channel))
+    if boxes := [box.affine for box in hints.boxes if box.channel == channel]:
+        known = (fewest if len(boxes) == 1 else 0, most)
+        return [_from_box(image, hints, channel, affine, known) for affine in boxes]
+    if guess := _from_moments(hints, channel, fewest, most):
+        return [guess]
+    if hints.marked[channel] and most < math.inf:
+        return [_from_seeds(image, hints, channel, fewest, most)]
+    return []
+
+
+def blur(values: np.ndarray, spacing: np.ndarray, voxels: float = 0.6) -> np.ndarray:
+    """Smooth the last three axes just enough to calm noise, and hardly across thick slices."""
+    return ndimage.gaussian_filter(values, voxels * spacing.min() / spacing, axes=(-3, -2, -1))
+
+
+def _from_box(
+    image: np.ndarray, hints: Hints, channel: int, affine: np.ndarray, known: tuple[float, float]
+) -> Guess:
+    """Fit an ellipsoid that touches all six faces, and that leans the way the edges in the box run.
+
+    Every correlation matrix gives one such ellipsoid, so an oblique structure gets a slim one. The
+    covariance of a shape is about the inverse of the mean outer product of its normals.
+    """
+    box = place_box(affine, hints.grid.shape)
+    inside, position = box.inside.numpy(), 2 * box.position.numpy() - 1
+    crop, points = blur(image[(slice(None), *box.window)], hints.grid.spacing), position[:, inside]
+    slopes = [np.gradient(crop, axis=a) if crop.shape[a] > 1 else np.zeros_like(crop) for a in (1, 2, 3)]
+    normals = np.stack(slopes, -1)[:, inside] @ affine[:3, :3]
+    weights = np.exp(-_CENTRE * np.square(points).sum(0))  # Edges near the corners belong to other things.
+    tensor = np.einsum("cni,n,cnj->ij", normals, weights, normals, optimize=True)
+    covariance = np.linalg.inv(tensor + (0.01 * tensor.trace() + 1e-12) * np.eye(3))
+    correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    score = np.where(inside, _log_density(position, correlation / _SURFACE), -np.inf)
+
+    room = points.shape[1]
+    least_share, most_share = range_of(hints.bounds, "box_fill", channel)
+    low, high = max(known[0], least_share * room), min(known[1], most_share * room, room)
+    typical = _ELLIPSOID_FILL * math.sqrt(np.linalg.det(correlation)) * room
+    fewest, most = (min(max(typical * factor, low), high) for factor in (1 / _BOX_DOUBT, _BOX_DOUBT))
+    return Guess(channel, box.window, score, fewest, most)
+
+
+def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
+    """Place the ellipsoid that has the stated centroid and covariance, or a ball of the stated volume."""
+
+    def middles(descriptor: str) -> np.ndarray:
+        ranges = (range_of(hints.bounds, descriptor, channel, axis) for axis in range(3))
+        return np.array([(low + high) / 2 if high - low < math.inf else math.nan for low, high in ranges])
+
+    centroid, spread, grid = middles("centroid"), middles("spread"), hints.grid
+    if np.isnan(centroid).any() or (np.isnan(spread).any() and most == math.inf):
+        return None
+    spread = np.nan_to_num(spread, nan=_radius_mm(most, hints) / math.sqrt(_SURFACE))
+    correlation = np.eye(3)
+    correlation[[0, 0, 1], [1, 2, 2]] = correlation[[1, 2, 2], [0, 0, 1]] = np.nan_to_num(
+        middles("correlation")
+    )
+    to_voxels = np.linalg.inv(grid.affine)
+    variances, axes = np.linalg.eigh(
+        to_voxels[:3, :3] @ (correlation * np.outer(spread, spread)) @ to_voxels[:3, :3].T
+    )
+    variances = variances.clip(min=1 / 12)
+    if most == math.inf:  # No solid with this covariance is larger than the ellipsoid.
+        most = 4 / 3 * math.pi * math.sqrt(np.prod(_SURFACE * variances))
+        fewest = max(fewest, most / 2)
+    covariance, centre = axes * variances @ axes.T, apply_affine(to_voxels, centroid)
+    half = 4 * np.sqrt(covariance.diagonal()) + 1
+    box = place_box(from_matvec(np.diag(2 * half), centre - half), grid.shape)
+    offsets = (2 * box.position.numpy() - 1) * half[:, None, None, None]
+    return (
+        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most) if offsets.size else None
+    )
+
+
+def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess:
+    """Rank voxels by their distance from the seeds, along paths that avoid edges."""
+    seeds, spacing, radius = hints.annotation == channel, hints.grid.spacing, _radius_mm(most, hints)
+    reach = np.ceil(_REACH * radius / spacing).astype(int)
+    tight = bounding_box(seeds) or ()
+    window = tuple(
+        slice(max(axis.start - voxels, 0), min(axis.stop + voxels, size))
+        for axis, voxels, size in zip(tight, reach, seeds.shape, strict=True)
+    )
+    distance = geodesic_distance(
+        torch.from_numpy(blur(image[(slice(None), *window)], spacing)),
+        torch.from_numpy(np.where(seeds[window], 0, -1)),
+        spacing=tuple(spacing),
+        mm_per_intensity=_EDGE_COST * radius,
+    )[0].numpy()
+    surface = max(np.quantile(distance, min((fewest + most) / 2 / distance.size, 1)), spacing.min())
+    return Guess(channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most)
+
+
+def _radius_mm(voxels: float, hints: Hints) -> float:
+    return (3000 * voxels * hints.grid.voxel_ml / (4 * math.pi)) ** (1 / 3)
+
+
+def _log_density(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return -0.5 * (np.tensordot(np.linalg.inv(covariance), offsets, 1) * offsets).sum(0).astype(np.float32)

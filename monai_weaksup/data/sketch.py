@@ -1,0 +1,154 @@
+"""Rough labels for a scan, from whatever hints it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from monai_weaksup.data.cases import UNLABELLED
+from monai_weaksup.data.guesses import Guess, blur, guess_structures
+from monai_weaksup.data.hints import Hints
+from monai_weaksup.data.placement import grow
+from monai_weaksup.data.propagation import propagate_labels
+from monai_weaksup.data.resemblance import find_look_alikes
+
+_BINS = 32
+_ROUNDS = 3
+_SURROUNDINGS = 3  # A structure's look is compared with what else lies in this many times its volume.
+_WIDE_RANGE = 4  # Volumes that vary by more than this factor suggest lesions, and so unmarked siblings.
+_INNER = _OUTER = 1
+
+
+class Sketch(NamedTuple):
+    """What a case's hints imply, as channel indices on their grid.
+
+    Attributes:
+        labels: Those to train on, and -1 elsewhere.
+        completed: The best guess for every voxel.
+        cores: The strokes, and the likeliest voxel of each guessed structure. -1 elsewhere.
+        known: Whether the labels account for each class. The others may be anywhere.
+    """
+
+    labels: np.ndarray
+    completed: np.ndarray
+    cores: np.ndarray
+    known: np.ndarray
+
+
+def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
+    """Spread strokes that have background around them, and grow every other class to its size.
+
+    A grown class takes its likeliest voxels up to its smallest volume. Those up to its largest stay
+    unlabelled, and the rest is background.
+
+    Args:
+        image: `(C, X, Y, Z)`, normalised.
+        hints: On the same grid. The annotation is no full mask.
+    """
+    annotation, marked, spacing = hints.annotation, hints.marked, hints.grid.spacing
+    is_spread = marked[0] and marked[1:].any()
+    known = np.array([hints.volume_ml(k)[1] == 0 or (is_spread and marked[k]) for k in range(len(marked))])
+    guesses = [g for k in np.flatnonzero(~known[1:]) + 1 for g in guess_structures(image, hints, int(k))]
+    known[[guess.channel for guess in guesses]] = True
+    known[0] = marked[0] or known.any()
+    if is_spread or not known[1:].any():
+        labels, completed = propagate_labels(image, annotation, spacing=spacing)
+    else:
+        labels, completed = np.zeros((2, *annotation.shape), np.int16)
+    cores = annotation.copy()
+    if guesses:
+        guesses = _with_appearance(image, [_respecting(annotation, guess) for guess in guesses], spacing)
+        grown, inner, outer = (
+            _compete(guesses, [size(guess) for guess in guesses], annotation.shape)
+            for size in (_typical, lambda guess: _INNER * guess.fewest, lambda guess: _OUTER * guess.most)
+        )
+        labels[outer > 0] = UNLABELLED
+        if any(guess.most > _WIDE_RANGE * guess.fewest for guess in guesses):
+            labels[_siblings(image, annotation, inner, outer, spacing)] = UNLABELLED
+        np.copyto(labels, inner, where=inner > 0)
+        np.copyto(completed, grown, where=grown > 0)
+        for guess in guesses:
+            own = np.where(grown[guess.window] == guess.channel, guess.score, -np.inf)
+            cores[guess.window][np.unravel_index(own.argmax(), own.shape)] = guess.channel
+    for array in (labels, completed, cores):
+        np.copyto(array, annotation, where=annotation >= 0)
+    return Sketch(labels, completed, cores, known)
+
+
+def _typical(guess: Guess) -> float:
+    return math.sqrt(max(guess.fewest, 1) * guess.most)
+
+
+def _respecting(annotation: np.ndarray, guess: Guess) -> Guess:
+    """Rule out the voxels that are painted as something else."""
+    painted = annotation[guess.window]
+    return guess._replace(score=np.where((painted < 0) | (painted == guess.channel), guess.score, -np.inf))
+
+
+def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.ndarray) -> list[Guess]:
+    """Add to each score how much likelier a voxel's intensity is inside the structure than around it.
+
+    It is done once. Repeating it narrows the intensities until the shape falls apart.
+    """
+    first = _compete(guesses, [_typical(guess) for guess in guesses], image.shape[1:])
+    refined = []
+    for guess in guesses:
+        inside = first[guess.window] == guess.channel
+        near = guess.score >= _threshold(guess.score, _SURROUNDINGS * _typical(guess))
+        score = guess.score
+        for channel in image[(slice(None), *guess.window)] if inside.any() and (near & ~inside).any() else ():
+            low, high = np.percentile(channel[near], [0.5, 99.5])
+            bins = ((channel - low) * (_BINS / max(high - low, 1e-6))).clip(0, _BINS - 1).astype(np.intp)
+            own, other = (
+                ndimage.gaussian_filter1d(np.bincount(bins[mask], minlength=_BINS) / mask.sum(), 1) + 2e-3
+                for mask in (inside, near & ~inside)
+            )
+            score = score + blur(np.log(own / other, dtype=np.float32)[bins], spacing) / len(image)
+        refined.append(guess._replace(score=score))
+    return refined
+
+
+def _compete(guesses: Sequence[Guess], sizes: Sequence[float], shape: Sequence[int]) -> np.ndarray:
+    """Give each structure about its size in voxels, so that a cavity keeps its middle and its wall the rim.
+
+    A voxel goes to the structure whose threshold it passes by most. Each threshold in turn is set so that
+    the structure wins enough voxels against the other classes.
+    """
+    margins = [g.score - _threshold(g.score, size) for g, size in zip(guesses, sizes, strict=True)]
+    channels = sorted({guess.channel for guess in guesses})
+    for channel in channels * _ROUNDS * (len(channels) > 1):
+        rivals = np.zeros(shape, np.float32)
+        for guess, margin in zip(guesses, margins, strict=True):
+            if guess.channel != channel:
+                np.maximum(rivals[guess.window], margin, out=rivals[guess.window])
+        for guess, margin, size in zip(guesses, margins, sizes, strict=True):
+            if guess.channel == channel:
+                margin -= _threshold(margin - rivals[guess.window], size)
+    labels, best = np.zeros(shape, np.int16), np.zeros(shape, np.float32)
+    for guess, margin in zip(guesses, margins, strict=True):
+        labels[guess.window][margin >= best[guess.window]] = guess.channel
+        np.maximum(best[guess.window], margin, out=best[guess.window])
+    return labels
+
+
+def _threshold(score: np.ndarray, size: float) -> float:
+    """Return the lowest of the `size` highest scores, leaving out those that are ruled out."""
+    possible = score[score > -np.inf]
+    rank = min(max(round(size), 1), len(possible))
+    return float(np.partition(possible, -rank)[-rank]) if rank else 0.0
+
+
+def _siblings(
+    image: np.ndarray, annotation: np.ndarray, inner: np.ndarray, outer: np.ndarray, spacing: np.ndarray
+) -> np.ndarray:
+    """Mark the regions that look like a class and do not reach the background around the guessed ones."""
+    rim = np.rint(2 * spacing.min() / spacing).astype(int)
+    surely = np.maximum(inner, annotation)
+    strokes = np.where(surely > 0, surely, np.where(grow(outer > 0, rim // 2) & (outer == 0), 0, UNLABELLED))
+    if not (strokes == 0).any():
+        return np.zeros(inner.shape, bool)
+    return find_look_alikes(image, strokes, surely, rim).unrefuted

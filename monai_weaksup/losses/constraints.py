@@ -1,0 +1,97 @@
+"""Bounds on the size, place and shape of predicted classes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from monai_weaksup.losses.context import Context, Term
+from monai_weaksup.losses.descriptors import DESCRIPTORS, Descriptor
+from monai_weaksup.losses.penalties import Penalty, QuadraticPenalty, penalise
+
+_TINY = 1e-9
+_STRAY_SHARE = 0.01  # Of all classes together: the scale for a bound of zero, which has none of its own.
+
+
+class ConstraintLoss(Term):
+    """Penalise descriptors of the prediction that lie outside their bounds.
+
+        L = mean over items and foreground classes of sum penalty(z)
+        z = log(value / high) and log(low / value)      for sizes
+        z = (value - high) / unit and (low - value) / unit      for positions and correlations
+
+    So `z` is a relative error, and one weight serves a structure of any size.
+
+    A patch may hold only a part of a class. Then just the upper bounds on volume and surface apply.
+
+    Args:
+        penalty: `QuadraticPenalty`, `LogBarrier` or a function like them.
+        descriptors: Further descriptors, by the names that the bounds use.
+        spacing: Voxel size in mm per spatial axis, for `forward`. None is 1 mm.
+
+    Example:
+        >>> logits = torch.zeros(1, 2, 20, 20, 20)  # 4 mL of each class.
+        >>> bounds = {"volume": torch.tensor([[0, torch.inf], [1.0, 2.0]])}
+        >>> ConstraintLoss()(logits, bounds, whole=True)
+        tensor(0.4805)
+    """
+
+    def __init__(
+        self,
+        penalty: Penalty | None = None,
+        *,
+        descriptors: Mapping[str, Descriptor] | None = None,
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.penalty = penalty or QuadraticPenalty()
+        self.descriptors = DESCRIPTORS | dict(descriptors or {})
+        self.spacing = spacing
+
+    def forward(
+        self,
+        logits: Tensor,
+        bounds: Mapping[str, Tensor],
+        *,
+        whole: Tensor | bool,
+        affine: Tensor | None = None,
+        mask: Tensor | None = None,
+        progress: float = 1.0,
+    ) -> Tensor:
+        """Return the loss as a scalar. The arguments are those of `Context`."""
+        context = Context(logits, mask=mask, spacing=self.spacing, progress=progress, affine=affine)
+        context.bounds = bounds
+        context.whole = torch.as_tensor(whole, device=logits.device).expand(logits.shape[:2])
+        return self.evaluate(context)
+
+    def evaluate(self, context: Context) -> Tensor:
+        total = context.zero
+        for name, bounds in (context.bounds or {}).items():
+            if name not in self.descriptors:
+                raise ValueError(
+                    f"The bounds name '{name}', but the descriptors are {list(self.descriptors)}."
+                )
+            total = total + self._cost(self.descriptors[name], bounds, context)
+        return total / (len(context.logits) * max(context.logits.shape[1] - 1, 1))
+
+    def _cost(self, descriptor: Descriptor, bounds: Tensor, context: Context) -> Tensor:
+        values = descriptor.measure(context)
+        low, high = (bounds[:, None] if bounds.ndim == 2 else bounds).to(values).unbind(-1)
+        whole = self.require(context.whole, "whole").bool()[:, :, None]
+        if descriptor.relates:
+            whole = whole & whole.mT
+        has_low, has_high = whole & low.isfinite(), (whole | descriptor.accumulates) & high.isfinite()
+        low, high = low.nan_to_num(posinf=0, neginf=0), high.nan_to_num(posinf=0, neginf=0)
+        if descriptor.unit is None:
+            has_low = has_low & (low > 0)
+            logs = values.clamp(min=_TINY).log()
+            stray = torch.log1p(values / (_STRAY_SHARE * values.detach().sum(1, keepdim=True) + _TINY))
+            below = low.clamp(min=_TINY).log() - logs
+            above = torch.where(high > 0, logs - high.clamp(min=_TINY).log(), stray)
+        else:
+            unit = descriptor.unit(context)
+            below, above = (low - values) / unit, (values - high) / unit
+        applies = torch.stack([has_low.expand_as(below), has_high.expand_as(above)])
+        return penalise(self.penalty, torch.stack([below, above]), applies, context.progress)
