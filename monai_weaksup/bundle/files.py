@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import pickle
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from fnmatch import fnmatch
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import torch
 from torch import nn
 
 from monai_weaksup import __version__
+from monai_weaksup.bundle.profiling import profile_training
 from monai_weaksup.data import Plan, TrainingBatches
 from monai_weaksup.data.structures import single_structures
 from monai_weaksup.errors import InputError
@@ -34,11 +37,16 @@ def copy_template(name: str, root: Path) -> None:
     copy_files(template, root)
 
 
-def copy_files(source: Path, root: Path) -> None:
-    """Copy a bundle's files one by one, writable even where the source is not, and leave all others alone."""
+def copy_files(source: Path, root: Path, *, leave: Sequence[str] = ()) -> None:
+    """Copy a bundle's files one by one, writable even where the source is not, and leave all others alone.
+
+    Those of its own files and folders whose names match a pattern in `leave` are not copied.
+    """
     for file in sorted(filter(Path.is_file, source.rglob("*"))):
-        with atomic_path(root / file.relative_to(source)) as copy:
-            shutil.copyfile(file, copy)
+        inside = file.relative_to(source)
+        if not any(fnmatch(inside.parts[0], pattern) for pattern in leave):
+            with atomic_path(root / inside) as copy:
+                shutil.copyfile(file, copy)
 
 
 def run_folder(root: Path | str) -> Path:
@@ -70,12 +78,21 @@ def refuse_trained(root: Path | str, overwrite: bool) -> None:
 
 
 def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches) -> None:
-    """Store a network's weights in a bundle, with the plan and what its annotations showed."""
-    plan = replace(batches.plan, single_structures=single_structures(batches.store, batches.plan.spacing))
+    """Store a network's weights in a bundle, with the plan and what training showed of the classes."""
+    save_weights(network, Path(root))
+    structures = single_structures(batches.store, batches.plan.spacing)
+    profile = profile_training(network, batches)
+    write_plan(
+        Path(root), replace(batches.plan, single_structures=structures, profile=profile, corrections=())
+    )
+
+
+def save_weights(network: nn.Module, root: Path, *, like: Path | None = None) -> None:
+    """Store a network's weights in a bundle, under the key that they have in the bundle `like`, if any."""
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    with atomic_path(Path(root) / WEIGHTS) as temporary:
-        torch.save(weights, temporary)
-    write_plan(Path(root), plan)
+    key = like and _nesting_key(_read_checkpoint(like))
+    with atomic_path(root / WEIGHTS) as temporary:
+        torch.save({key: weights} if key else weights, temporary)
 
 
 def load_weights(network: nn.Module, root: Path | str) -> nn.Module:
@@ -88,8 +105,9 @@ def load_weights(network: nn.Module, root: Path | str) -> nn.Module:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Is {root} the folder of a trained bundle?")
     try:
-        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        checkpoint = _read_checkpoint(Path(root))
+        network.load_state_dict(checkpoint[key] if (key := _nesting_key(checkpoint)) else checkpoint)
+    except (RuntimeError, TypeError, OSError, EOFError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds the weights of another network.") from error
     return network
 
@@ -108,6 +126,16 @@ def check_format(root: Path) -> None:
             f"{root} has bundle format {stored}, but monai_weaksup {__version__} reads format "
             f"{FORMAT_VERSION}. Upgrade monai_weaksup."
         )
+
+
+def _read_checkpoint(root: Path) -> Any:
+    return torch.load(root / WEIGHTS, map_location="cpu", weights_only=True)
+
+
+def _nesting_key(checkpoint: Any) -> str | None:
+    """Return the key of the weights, in a checkpoint that holds more than them."""
+    keys = ("model", "network", "net", "state_dict") if isinstance(checkpoint, dict) else ()
+    return next((key for key in keys if isinstance(checkpoint.get(key), dict)), None)
 
 
 def _describe(metadata: dict[str, Any], plan: Plan) -> None:

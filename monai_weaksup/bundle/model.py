@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser
-from monai.transforms import Compose
+from monai.data import MetaTensor
 
-from monai_weaksup.bundle.files import check_format, load_weights
-from monai_weaksup.errors import InputError
-from monai_weaksup.inference import SaveImageVolumed
+from monai_weaksup.bundle.files import load_weights
+from monai_weaksup.bundle.foreign import is_foreign, read_foreign_parts
+from monai_weaksup.bundle.parts import Step, read_parts
 from monai_weaksup.ops.devices import choose_device, keep_freed_memory
 
 
@@ -19,49 +20,71 @@ class Model:
     """Runs the parts of a bundle's own inference config, so it predicts what the bundle CLI predicts.
 
     Args:
-        root: The bundle's folder. Its configs are code, as in any MONAI bundle, so it must be trusted.
+        root: The folder of one of our bundles, or of any other MONAI segmentation bundle. Its configs are
+            code, so it must be trusted.
         device: Where the network runs. None prefers a GPU.
         probabilities: Whether predictions include them.
+        method: How to adapt to each scan: see `AdaptiveInferer`. None leaves that to the bundle's config.
+        volume_priors: The smallest and largest volume in mL of classes, by name, in place of the bundle's.
 
     Attributes:
-        plan: The bundle's plan.
+        root: The bundle's folder.
+        plan: The bundle's plan. For someone else's bundle it gives only the classes, channels and priors.
+        network: The network, with its weights.
+        inferer: Runs it.
 
     Raises:
-        InputError: `root` is not a trained bundle of a known format.
+        InputError: `root` is not a trained bundle of a known format, or the method or a prior is not valid.
     """
 
     def __init__(
-        self, root: Path | str, *, device: str | torch.device | None = None, probabilities: bool = False
+        self,
+        root: Path | str,
+        *,
+        device: str | torch.device | None = None,
+        probabilities: bool = False,
+        method: str | None = None,
+        volume_priors: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
-        root = Path(root).resolve()
-        check_format(root)
-        self.device = choose_device(device)
-        path, config = root / "configs" / "inference.json", ConfigParser()
-        try:
-            config.read_config(path)
-            config.update({"bundle_root": root, "device": self.device, "probabilities": probabilities})
-            ids = ("plan", "preprocessing", "inferer", "postprocessing", "network")
-            self.plan, self._before, self._inferer, self._after, network = map(config.get_parsed_content, ids)
-        except (OSError, ValueError, LookupError, RuntimeError) as error:
-            raise InputError(f"{path} is missing or damaged.") from error
-        self._network = load_weights(network, root).eval()
+        self.root, self.device = Path(root).resolve(), choose_device(device)
+        read = read_foreign_parts if is_foreign(self.root) else read_parts
+        parts = self._parts = read(self.root, self.device, probabilities)
+        priors = {**parts.plan.volume_priors, **parts.inferer.volume_priors, **(volume_priors or {})}
+        self.plan = replace(parts.plan, volume_priors=priors)
+        self.inferer = replace(
+            parts.inferer,
+            method=parts.inferer.method if method is None else method,
+            class_names=self.plan.class_names,
+            volume_priors=priors,
+        )
+        self.network = load_weights(parts.network, self.root).eval()
         keep_freed_memory()
+
+    def prepare(self, scan: Path) -> dict[str, Any]:
+        """Return the network's input for the file `scan`, `(C, X, Y, Z)`, under `image`.
+
+        Raises:
+            InputError: The scan is unreadable or does not suit the model.
+        """
+        return _apply(self._parts.before, {"image": scan})
 
     @torch.inference_mode()
     def predict(self, scan: Path) -> dict[str, Any]:
         """Return `pred`, and `probabilities` if they were asked for, on the grid of the file `scan`.
 
+        With a method there is also `adaptation`, the `Adaptation` that says what was done and why.
+
         Raises:
             InputError: The scan is unreadable or does not suit the model.
         """
-        data = _apply(self._before, {"image": scan})
-        data["pred"] = self._inferer(data["image"][None].to(self.device), self._network)[0]
-        return _apply(self._after, data)
+        data = self.prepare(scan)
+        logits = self.inferer(data["image"][None].to(self.device), self.network)
+        data["pred"] = MetaTensor(logits.as_subclass(torch.Tensor)[0]).copy_meta_from(data["image"])
+        data = _apply(self._parts.after, data)
+        return data | {"adaptation": self.inferer.records[0]} if self.inferer.records else data
 
 
-def _apply(transforms: Compose, data: dict[str, Any]) -> dict[str, Any]:
-    """Run all but the writer, one by one, since `Compose` would bury an `InputError` in its own."""
-    for transform in transforms.transforms:
-        if not isinstance(transform, SaveImageVolumed):
-            data = transform(data)
+def _apply(steps: Sequence[Step], data: dict[str, Any]) -> dict[str, Any]:
+    for step in steps:
+        data = step(data)
     return data

@@ -21,6 +21,22 @@ class SingleStructure(TypedDict):
     island_ml: float
 
 
+class SourceProfile(TypedDict):
+    """What adaptation needs to know of the training scans, as means and ranges over several of them.
+
+    Attributes:
+        volume_ml: The smallest and largest plausible volume of each foreground class.
+        axes_mm: The same for its standard deviation along each principal axis, longest first.
+        stability: The usual Dice between its predictions in two views of a scan.
+        quantiles: Per image channel, the mean of evenly spaced quantiles of the prepared intensities.
+    """
+
+    volume_ml: Sequence[Sequence[float]]
+    axes_mm: Sequence[Sequence[Sequence[float]]]
+    stability: Sequence[float]
+    quantiles: Sequence[Sequence[float]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """How scans are prepared, and which network is trained on them for how long.
@@ -47,6 +63,8 @@ class Plan:
             Prediction drops the small islands that lie apart from it.
         volume_priors: The smallest and largest volume in mL of the classes for which the dataset file
             stated them, by name. Prediction flags volumes outside them.
+        profile: What the trained network made of its training scans. Adaptation compares new scans to it.
+        corrections: What `weaksup adapt` chose to do to every scan of its site, by name.
     """
 
     class_names: Sequence[str] = (BACKGROUND, "foreground")
@@ -65,6 +83,8 @@ class Plan:
     seed: int = 0
     single_structures: Sequence[SingleStructure] = ()
     volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    profile: SourceProfile | None = None
+    corrections: Sequence[str] = ()
 
     @property
     def classes(self) -> Classes:

@@ -1,5 +1,6 @@
 """What a bundle runs to segment a scan: preprocessing, the inferer and postprocessing."""
 
+from monai_weaksup.inference.adaptation import Adaptation, AdaptiveInferer
 from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.inference.transforms import (
     LoadImageVolumed,
@@ -8,4 +9,12 @@ from monai_weaksup.inference.transforms import (
     SaveImageVolumed,
 )
 
-__all__ = ["LoadImageVolumed", "PrepareImaged", "RestoreLabelsd", "SaveImageVolumed", "VolumeInferer"]
+__all__ = [
+    "Adaptation",
+    "AdaptiveInferer",
+    "LoadImageVolumed",
+    "PrepareImaged",
+    "RestoreLabelsd",
+    "SaveImageVolumed",
+    "VolumeInferer",
+]

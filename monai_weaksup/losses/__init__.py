@@ -1,6 +1,7 @@
 """Loss terms that take logits first and work in any training loop, and the `Objective` that sums them."""
 
 from monai_weaksup.losses.boxes import BoxLoss
+from monai_weaksup.losses.class_ratio import BalancedEntropyLoss, ClassRatioLoss
 from monai_weaksup.losses.constraints import ConstraintLoss
 from monai_weaksup.losses.context import Boxes, Context, Term
 from monai_weaksup.losses.descriptors import DESCRIPTORS, Descriptor
@@ -16,8 +17,10 @@ from monai_weaksup.losses.self_labelling import SelfLabellingLoss
 
 __all__ = [
     "DESCRIPTORS",
+    "BalancedEntropyLoss",
     "BoxLoss",
     "Boxes",
+    "ClassRatioLoss",
     "ConstraintLoss",
     "Context",
     "DenseCRFLoss",

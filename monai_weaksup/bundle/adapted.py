@@ -1,0 +1,55 @@
+"""Writing the bundle that adapting to a site results in."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from monai.bundle import ConfigParser
+from torch import nn
+
+from monai_weaksup import __version__
+from monai_weaksup.bundle.files import METADATA, copy_files, save_weights, write_plan
+from monai_weaksup.bundle.foreign import inference_config, is_foreign
+from monai_weaksup.bundle.model import Model
+from monai_weaksup.inference import Adaptation
+
+_INFERER = "monai_weaksup.inference.AdaptiveInferer"
+# Exports in `models` would keep the old weights, and the model zoo's bundles write predictions to `eval`.
+_LEFT_BEHIND = ("models", "eval", ".*")
+
+
+def save_adapted(
+    source: Model, out: Path, network: nn.Module, corrections: Sequence[str], record: Adaptation
+) -> None:
+    """Write a copy of a bundle with other weights, which predicts with these corrections."""
+    with TemporaryDirectory() as scratch:
+        root = Path(scratch, "bundle")
+        copy_files(source.root, root, leave=_LEFT_BEHIND)
+        save_weights(network, root, like=source.root)
+        metadata = json.loads((root / METADATA).read_bytes())
+        metadata.setdefault("weaksup_adaptations", []).append(str(record))
+        if is_foreign(root) and (corrections or source.plan.volume_priors):
+            metadata.setdefault("required_packages_version", {})["monai_weaksup"] = __version__
+            _wrap_inferer(inference_config(root), source, corrections)
+        (root / METADATA).write_text(json.dumps(metadata, indent=2) + "\n", encoding="utf-8")
+        if not is_foreign(root):
+            write_plan(root, replace(source.plan, corrections=list(corrections)))
+        copy_files(root, out)
+
+
+def _wrap_inferer(path: Path, source: Model, corrections: Sequence[str]) -> None:
+    """Put our inferer around the one in someone else's config, unless it is there already."""
+    config = ConfigParser.load_config_file(path)
+    if not isinstance(config["inferer"], dict) or config["inferer"].get("_target_") != _INFERER:
+        config["inferer"] = {"_target_": _INFERER, "inferer": config["inferer"], "method": None}
+    config["inferer"] |= {
+        "class_names": list(source.plan.class_names),
+        "volume_priors": {name: list(bounds) for name, bounds in source.plan.volume_priors.items()},
+        "sigmoid": source.inferer.sigmoid,
+        "corrections": list(corrections),
+    }
+    ConfigParser.export_config_file(config, path, "json" if path.suffix == ".json" else "yaml", indent=2)

@@ -1,0 +1,161 @@
+"""Opening other people's segmentation bundles, laid out as those of MONAI's model zoo are."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.bundle import ConfigParser
+from monai.data import MetaTensor
+from monai.transforms import Activationsd, Compose, SpatialResample
+from torch import Tensor
+
+from monai_weaksup.bundle.files import METADATA
+from monai_weaksup.bundle.parts import Parts, adaptive, steps_without
+from monai_weaksup.data import Plan
+from monai_weaksup.data.cases import BACKGROUND
+from monai_weaksup.errors import InputError
+from monai_weaksup.inference import LoadImageVolumed
+
+
+def is_foreign(root: Path) -> bool:
+    """Tell whether `root` has the metadata of a MONAI bundle that is not one of ours."""
+    try:
+        metadata = json.loads((root / METADATA).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(metadata, dict) and "weaksup_format" not in metadata
+
+
+def inference_config(root: Path) -> Path:
+    """Return the path of a bundle's inference config, which may be JSON or YAML."""
+    paths = [root / "configs" / f"inference.{suffix}" for suffix in ("json", "yaml", "yml")]
+    return next(filter(Path.is_file, paths), paths[0])
+
+
+def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) -> Parts:
+    """Return the parts under MONAI's standard ids, with our reader in place of the bundle's.
+
+    Raises:
+        InputError: The inference config is missing or cannot be built, or the metadata names no classes.
+    """
+    path, config = inference_config(root), ConfigParser()
+    try:
+        config.read_config(path)
+        config.read_meta(root / METADATA)
+        config.update({"bundle_root": str(root), "device": device})
+        with _importable(root):
+            network_id = "network_def" if "network_def" in config else "network"
+            network, before, inferer = map(
+                config.get_parsed_content, (network_id, "preprocessing", "inferer")
+            )
+            after = config.get_parsed_content("postprocessing", default=None) or Compose()
+    except Exception as error:  # A config is code, and may raise anything.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"{path} cannot be used to segment scans: {cause}") from error
+
+    after = steps_without("SaveImage", after)
+    channels, outputs = _declared_channels(root)
+    sigmoid = len(outputs) == 1 or any(isinstance(step, Activationsd) and step.sigmoid[0] for step in after)
+    names = [BACKGROUND, *(outputs if sigmoid else outputs[1:])]
+    return Parts(
+        Plan(class_names=names, class_values=list(range(len(names))), channels=channels),
+        [_Read(channels), *steps_without("LoadImage", before)],
+        adaptive(inferer, sigmoid=sigmoid),
+        network.to(device),
+        [_KeepProbabilities(sigmoid)] * probabilities + [*after, _OntoScan(path, sigmoid)],
+    )
+
+
+@contextmanager
+def _importable(root: Path) -> Iterator[None]:
+    """Let a config name the code in its bundle's `scripts`, as it can when it is run from that folder."""
+    sys.path.append(str(root))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(root))
+
+
+def _declared_channels(root: Path) -> tuple[int, list[str]]:
+    """Return the number of input channels, and a name for each output channel."""
+    try:
+        formats = json.loads((root / METADATA).read_bytes())["network_data_format"]
+        image, output = (next(iter(formats[side].values())) for side in ("inputs", "outputs"))
+        names, count = output.get("channel_def", {}), output["num_channels"]
+        first = 1 if count == 1 and "1" in names else 0  # A lone channel is often listed after a background.
+        return image["num_channels"], [str(names.get(str(first + k), f"class {k}")) for k in range(count)]
+    except (LookupError, TypeError, AttributeError, StopIteration) as error:
+        raise InputError(f"{root / METADATA} lacks 'num_channels' under 'network_data_format'.") from error
+
+
+@dataclass(frozen=True)
+class _Read:
+    """Read the scan, and remember its grid."""
+
+    channels: int
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        image = LoadImageVolumed()(data)["image"]
+        if len(image) != self.channels:
+            raise InputError(
+                f"{data['image']} has {len(image)} image channels, but the model takes {self.channels}."
+            )
+        shape, affine = np.array(image.shape[1:]), image.affine.numpy().copy()
+        image.meta.update(original_channel_dim=0, original_affine=affine, spatial_shape=shape)
+        return {**data, "image": image, "scan_shape": shape, "scan_affine": affine}
+
+
+@dataclass(frozen=True)
+class _KeepProbabilities:
+    """Set the probabilities aside, before the bundle's postprocessing turns them into labels."""
+
+    sigmoid: bool
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        values = data["pred"].sigmoid() if self.sigmoid else data["pred"].softmax(0)
+        if self.sigmoid:
+            values = torch.cat([1 - values.amax(0, keepdim=True), values])
+        return {**data, "probabilities": values}
+
+
+@dataclass(frozen=True)
+class _OntoScan:
+    """Finish what the bundle's postprocessing leaves to its writer: one label map, on the scan's grid."""
+
+    config: Path
+    sigmoid: bool
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        labels = _resample(data["pred"], data, "nearest" if len(data["pred"]) == 1 else "bilinear")
+        if len(labels) > 1 and not self.sigmoid:
+            labels = labels.max(0, keepdim=True).indices
+        if len(labels) > 1 or not torch.equal(labels, labels.round()):
+            raise InputError(f"The postprocessing in {self.config} does not end in one label map.")
+        restored = {"pred": labels.to(torch.uint8 if labels.max() < 256 else torch.int32)}
+        if "probabilities" in data:
+            restored["probabilities"] = _resample(data["probabilities"], data, "bilinear")
+        affine = torch.from_numpy(data["scan_affine"])
+        return {**data, **{key: MetaTensor(value, affine=affine) for key, value in restored.items()}}
+
+
+def _resample(values: MetaTensor, data: dict[str, Any], mode: str) -> Tensor:
+    """Carry values to the scan's grid. What the preprocessing cropped away is background."""
+    affine, shape = torch.from_numpy(data["scan_affine"]), data["scan_shape"].tolist()
+    source = MetaTensor(values.as_tensor().float().cpu(), affine=values.affine)
+    if list(source.shape[1:]) == shape and torch.allclose(source.affine, affine, atol=1e-3):
+        return source.as_tensor()
+    resample = SpatialResample(dtype=torch.float32)
+    moved = resample(source, affine, shape, mode, "border").as_subclass(Tensor)
+    inside = resample(torch.ones_like(source[:1]), affine, shape, "nearest", "zeros").as_subclass(Tensor)
+    moved *= inside
+    if len(moved) > 1:
+        moved[:1] += 1 - inside
+    return moved

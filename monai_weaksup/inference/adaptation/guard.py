@@ -1,0 +1,74 @@
+"""The rules by which an adapted prediction is refused. None of them looks at entropy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from monai_weaksup.data.placement import Box
+from monai_weaksup.inference.adaptation.expectations import Expectations
+from monai_weaksup.inference.adaptation.opinion import Labels
+
+_FREE_CHANGE = 0.04  # In Dice. Any class may change by this much.
+_CHANGE_PER_DOUBT = 2.0  # And further by this multiple of the change between its own views.
+_SEEN = 0.5  # A class that is less stable than this may be a false find, and is free to shrink.
+_TRACE = 0.1  # Of the smallest plausible volume. A smaller find is no sign that the class is there.
+_GROWTH = 1.25  # Growing by more than this takes nearly the usual stability.
+_NEARLY = 0.8
+_SLACK = 0.1  # In log volume, and a tenth of it in Dice: differences that may be chance.
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Judges other predictions of a scan against the unadapted one.
+
+    Attributes:
+        expected: What is known of the classes.
+        voxel_ml: The volume of a voxel.
+        labels: The unadapted prediction.
+        stability: Its Dice between views, per class. Without it the prediction counts as perfectly stable.
+    """
+
+    expected: Expectations
+    voxel_ml: float
+    labels: Labels
+    stability: Tensor | None = None
+
+    @property
+    def is_found(self) -> Tensor:
+        """True for each class of which the unadapted prediction has more than a trace."""
+        return self.labels.voxels * self.voxel_ml > _TRACE * self.expected.volume_ml[:, 0]
+
+    def within(self, box: Box) -> Guard:
+        """Return the guard for predictions of a part of the scan."""
+        return replace(self, labels=replace(self.labels, indices=self.labels.indices[(..., *box)]))
+
+    def objection(self, labels: Labels, stability: Tensor | None = None) -> str | None:
+        """Say what is wrong with a prediction that has these labels and this stability, if anything."""
+        before, after = self.labels.voxels * self.voxel_ml, labels.voxels * self.voxel_ml
+        was_stable = torch.ones_like(before) if self.stability is None else self.stability
+        is_stable = was_stable if stability is None else stability
+        was_seen, has_grown = was_stable > _SEEN, after > _GROWTH * before
+        allowed_change = _FREE_CHANGE + _CHANGE_PER_DOUBT * (1 - was_stable)
+        worsening = self._implausibility(after) - self._implausibility(before)
+        rules = {
+            "would have grown from a mere trace": has_grown & ~self.is_found,
+            "would have grown without being stable": has_grown
+            & (is_stable < _NEARLY * self.expected.stability),
+            "would have lost over half of its volume": was_seen & (after < before / 2) & (worsening >= 0),
+            "would have had a less plausible volume": (was_seen | has_grown) & (worsening > _SLACK),
+            "would have changed more than its views differ": 1 - labels.dice(self.labels) > allowed_change,
+        }
+        for cause, is_broken in rules.items():
+            if is_broken.any():
+                return f"'{self.expected.names[int(is_broken.int().argmax())]}' {cause}"
+        if (was_stable - is_stable)[self.is_found].mean() > _SLACK / 10:
+            return "the prediction would have been less stable"
+        return None
+
+    def _implausibility(self, volume_ml: Tensor) -> Tensor:
+        """Return the logarithm of the factor by which each volume misses its range."""
+        volume_ml = volume_ml.clamp(min=self.voxel_ml)
+        return (volume_ml / volume_ml.clamp(*self.expected.volume_ml.T).clamp(min=self.voxel_ml)).log().abs()

@@ -1,0 +1,147 @@
+"""An inferer that adapts any network to each scan that it is given."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+import torch
+from monai.data import MetaTensor, affine_to_spacing
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from monai_weaksup.data.plan import SourceProfile
+from monai_weaksup.data.sections import suggest
+from monai_weaksup.errors import InputError
+from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
+from monai_weaksup.inference.adaptation.expectations import Expectations
+from monai_weaksup.inference.adaptation.methods import METHODS
+from monai_weaksup.inference.adaptation.record import Adaptation
+from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.subject import Subject, adapt_to_scan, adapt_to_site
+from monai_weaksup.inference.adaptation.trial import Variant
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class AdaptiveInferer(Inferer):
+    """Wrap another inferer, and adapt the network to each scan before it predicts.
+
+    The network that it is given is never changed, so the order of the scans cannot matter. It works under
+    `no_grad` and `inference_mode`, and needs no handler. The voxel size is read from the input's affine,
+    and is 1 mm for a plain tensor. Each outcome is logged, and kept in `records`.
+
+    Attributes:
+        inferer: Runs a network on an image. With one that works in windows, the memory for gradients and
+            views does not grow with the scan.
+        method: `auto`, `norm`, `tent`, `adami`, `shape` or `lame`. None does not adapt.
+        class_names: The background's name, and then each class's. By default they are numbered from 0.
+        volume_priors: The smallest and largest volume in mL of classes, by name.
+        profile: What training stored about its scans.
+        sigmoid: Whether the output channels are independent, and not the classes of a softmax.
+        corrections: Those that `weaksup adapt` chose for a site. They apply to every scan.
+        records: An `Adaptation` for each scan of the latest call.
+
+    Raises:
+        InputError: The method, a correction or a prior is not valid.
+
+    Example:
+        >>> from monai.inferers import SimpleInferer
+        >>> from monai.networks.nets import UNet
+        >>> inferer = AdaptiveInferer(SimpleInferer(), "tent", volume_priors={"1": (0.5, 3)})
+        >>> inferer(torch.randn(1, 1, 16, 16, 16), UNet(3, 1, 2, (4, 8), (2,))).shape
+        torch.Size([1, 2, 16, 16, 16])
+        >>> inferer.records[0].method
+        'tent'
+    """
+
+    inferer: Callable[..., Tensor]
+    method: str | None = "auto"
+    _: KW_ONLY
+    class_names: Sequence[str] | None = None
+    volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    profile: SourceProfile | None = None
+    sigmoid: bool = False
+    corrections: Sequence[str] = ()
+    records: list[Adaptation] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        if self.method not in (None, *METHODS):
+            raise InputError(f"There is no method '{self.method}'. {suggest(str(self.method), METHODS)}")
+        for name in set(self.corrections) - CORRECTIONS.keys():
+            raise InputError(f"There is no correction '{name}'. {suggest(name, CORRECTIONS)}")
+        if self.class_names is not None:
+            self._expect(len(self.class_names) - 1)
+
+    def __call__(self, inputs: Tensor, network: nn.Module, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the logits for `(B, C, *spatial)` images. Further arguments go to the wrapped inferer."""
+        self.records = []
+        if self.method is None and not self.corrections:
+            return self.inferer(inputs, network, *args, **kwargs)
+        outputs = []
+        with torch.inference_mode(False), torch.no_grad():
+            for scan in self._scans(inputs):
+                subject = self._subject(replace(scan, arguments=(args, kwargs)), _evaluating(network))
+                logits = subject.logits
+                if self.method is not None:
+                    logits, record = adapt_to_scan(subject, self.method)
+                    self.records.append(record)
+                    logger.info("%s: %s", _name(inputs, len(outputs)), record)
+                outputs.append(scan.as_output(logits))
+        output = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        return MetaTensor(output).copy_meta_from(inputs) if isinstance(inputs, MetaTensor) else output
+
+    def adapt_to_site(self, images: Iterable[Tensor], network: nn.Module) -> tuple[Variant, Adaptation]:
+        """Adapt once to all `(B, C, *spatial)` images, which are read one at a time.
+
+        Returns:
+            A network with the parameters of `network` and the corrections to run it with, and the record.
+        """
+        network = _evaluating(network)
+        with torch.inference_mode(False), torch.no_grad():
+            subjects = (self._subject(scan, network) for image in images for scan in self._scans(image))
+            return adapt_to_site(subjects, Variant(network, tuple(self.corrections)), self.method or "auto")
+
+    def _scans(self, inputs: Tensor) -> Iterable[Scan]:
+        is_flat = inputs.ndim == 4
+        affines = inputs.affine if isinstance(inputs, MetaTensor) else torch.eye(4)
+        for image, affine in zip(
+            inputs.as_subclass(Tensor), affines.expand(len(inputs), -1, -1), strict=True
+        ):
+            spacing = affine_to_spacing(affine, inputs.ndim - 2).tolist()
+            image = (
+                image.clone() if image.is_inference() else image
+            )  # Such tensors take no part in gradients.
+            if is_flat:
+                image, spacing = image[:, None], [max(spacing), *spacing]
+            yield Scan(image[None], spacing, self.inferer, sigmoid=self.sigmoid, is_flat=is_flat)
+
+    def _subject(self, scan: Scan, network: nn.Module) -> Subject:
+        return Subject(scan, Variant(network, tuple(self.corrections)), self._expect, self._quantiles)
+
+    @property
+    def _quantiles(self) -> Tensor | None:
+        return None if self.profile is None else torch.tensor(self.profile["quantiles"])
+
+    def _expect(self, classes: int) -> Expectations:
+        """Return the expectations for a network with that many foreground classes."""
+        names = list(self.class_names or map(str, range(classes + 1)))[1:]
+        if len(names) != classes:
+            raise InputError(
+                f"The network has {classes} classes beside the background, not those of {names}."
+            )
+        return Expectations.of(names, self.profile, self.volume_priors)
+
+
+def _evaluating(network: nn.Module) -> nn.Module:
+    """Return the network, or a copy of it if it is in training mode, in which running it would change it."""
+    return copy.deepcopy(network).eval() if any(layer.training for layer in network.modules()) else network
+
+
+def _name(inputs: Tensor, index: int) -> str:
+    name = getattr(inputs, "meta", {}).get("filename_or_obj", "Scan")
+    return str(name[index] if isinstance(name, list | tuple) else name)

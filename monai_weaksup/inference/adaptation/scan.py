@@ -1,0 +1,134 @@
+"""One scan together with the way in which a network is run on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from monai.utils import ensure_tuple_rep, fall_back_tuple
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from monai_weaksup.data.placement import Box
+from monai_weaksup.data.plan import THICK_RATIO
+from monai_weaksup.inference.inferer import VolumeInferer
+
+_MOST_VOXELS = 2**20  # Of the part of a scan that is adapted on, unless one window is larger.
+_MARGIN = 20  # In voxels of the finest axis.
+_STRAY_SHARE = 0.005  # Of the foreground on each side, which does not widen that part.
+_QUANTILES = np.linspace(0.01, 0.99, 17)
+_SAMPLE_SIZE = 2**16
+_RULED_OUT = -1e4  # Not minus infinity, which interpolation and entropy would turn into NaN.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A prepared scan, in the one form that all methods work on: three axes, and classes under a softmax.
+
+    Attributes:
+        image: The network's input, `(1, C, X, Y, Z)`.
+        spacing: Voxel size in mm.
+        inferer: Runs a network on an image, as MONAI's inferers do.
+        sigmoid: Whether the network's `K` channels are independent. Its logits then become `K` items of
+            two classes each, where they are otherwise one item of `K` classes.
+        is_flat: Whether the network is 2D. The first of the three axes then has length 1.
+        arguments: Further positional and keyword arguments for the inferer.
+        absent: True for the classes that are ruled out, `(B, K)`.
+        whole_quantiles: If this is a part of a scan, the `quantiles` of all of it.
+    """
+
+    image: Tensor
+    spacing: Sequence[float]
+    inferer: Callable[..., Tensor]
+    sigmoid: bool = False
+    is_flat: bool = False
+    arguments: tuple[Sequence[Any], Mapping[str, Any]] = ((), {})
+    absent: Tensor | None = None
+    whole_quantiles: Tensor | None = None
+
+    @property
+    def quantiles(self) -> Tensor:
+        """Evenly spaced quantiles of each channel of the whole scan, `(C, Q)`."""
+        if self.whole_quantiles is not None:
+            return self.whole_quantiles
+        values = self.image[0].flatten(1)
+        if values.shape[1] > _SAMPLE_SIZE:
+            seeded = torch.Generator().manual_seed(0)
+            values = values[:, torch.randint(values.shape[1], [_SAMPLE_SIZE], generator=seeded)]
+        return torch.from_numpy(np.quantile(values.float().cpu().numpy(), _QUANTILES, axis=1).T).float()
+
+    @property
+    def voxel_ml(self) -> float:
+        """The volume of one voxel."""
+        return float(np.prod(self.spacing)) / 1000
+
+    @property
+    def slice_axis(self) -> int | None:
+        """The axis that is too coarse to be mixed with the others, if there is one."""
+        spacing = np.where(np.equal(self.image.shape[2:], 1), np.inf, self.spacing)
+        return int(spacing.argmax()) if spacing.max() >= THICK_RATIO * np.median(spacing) else None
+
+    def logits(self, network: nn.Module, image: Tensor | None = None) -> Tensor:
+        """Return `(B, K, X, Y, Z)` logits for the scan, or for another image in its place."""
+        image = self.image if image is None else image
+        predictor: Callable[..., Tensor] = network
+        if torch.is_grad_enabled() and hasattr(self.inferer, "roi_size"):  # Keeps one window's activations.
+            predictor = partial(checkpoint, network, use_reentrant=False)
+        args, kwargs = self.arguments
+        output = self.inferer(image[:, :, 0] if self.is_flat else image, predictor, *args, **kwargs)
+        if not isinstance(output, Tensor) or output.shape[2:] != image.shape[2 + self.is_flat :]:
+            raise ValueError(
+                "Adaptation needs a network that returns one tensor of logits on its input's grid."
+            )
+        output = output.as_subclass(Tensor).float().reshape(1, -1, *image.shape[2:])
+        if self.sigmoid:
+            output = torch.stack([torch.zeros_like(output[0]), output[0]], 1)
+        elif output.shape[1] == 1:
+            raise ValueError("A network with one output channel needs `sigmoid=True`.")
+        if self.absent is not None and self.absent.any():
+            output = output.masked_fill(self.absent[..., None, None, None].to(output.device), _RULED_OUT)
+        return output
+
+    def as_output(self, logits: Tensor) -> Tensor:
+        """Turn `logits` back into the form in which the network returns them."""
+        if self.sigmoid:
+            logits = (logits[:, 1] - logits[:, 0])[None]
+        return logits[:, :, 0] if self.is_flat else logits
+
+    def crop(self, box: Box) -> Scan:
+        """Return a copy of the part in `box`."""
+        return replace(self, image=self.image[(..., *box)].clone(), whole_quantiles=self.quantiles)
+
+    def focus(self, foreground: Tensor) -> Box:
+        """Return a box of bounded size around the true voxels of `(X, Y, Z)`, of which there must be some.
+
+        It is the whole scan unless the inferer works in windows, since a network may take only one size.
+        """
+        shape = np.array(foreground.shape)
+        if (window := self._window()) is None:
+            return tuple(slice(0, size) for size in shape.tolist())
+        shares = [_STRAY_SHARE, 0.5, 1 - _STRAY_SHARE]
+        profiles = (foreground.sum([a for a in range(3) if a != axis]).cumsum(0).cpu() for axis in range(3))
+        first, middle, last = np.transpose(
+            [np.searchsorted(p, np.multiply(shares, int(p[-1]))) for p in profiles]
+        )
+        wanted = last + 1 - first + 2 * np.ceil(_MARGIN * min(self.spacing) / np.array(self.spacing))
+        size = np.minimum(np.maximum(wanted, window), shape).astype(int)
+        while size.prod() > _MOST_VOXELS and (size > window).any():
+            size[np.argmax(size * self.spacing * (size > window))] -= 1
+        centre = np.where(size > last - first, (first + last + 1) // 2, middle)
+        start = np.clip(centre - size // 2, 0, shape - size)
+        return tuple(map(slice, start.tolist(), (start + size).tolist()))
+
+    def _window(self) -> Sequence[int] | None:
+        """Return the size of the network's usual input, if the inferer works in windows."""
+        if isinstance(self.inferer, VolumeInferer):
+            return self.inferer.plan.patch_size
+        size, shape = getattr(self.inferer, "roi_size", None), self.image.shape[2 + self.is_flat :]
+        if size is None or np.size(size) not in (1, len(shape)):
+            return None
+        return (1,) * self.is_flat + fall_back_tuple(ensure_tuple_rep(size, len(shape)), shape)

@@ -1,0 +1,140 @@
+"""The state of one adaptation, to a single scan or to all of a site's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from monai_weaksup.data.placement import Box
+from monai_weaksup.inference.adaptation.corrections import correct_input
+from monai_weaksup.inference.adaptation.expectations import Expectations
+from monai_weaksup.inference.adaptation.guard import Guard
+from monai_weaksup.inference.adaptation.opinion import Opinion
+from monai_weaksup.inference.adaptation.scan import Scan
+
+_WHOLE = 0.9  # A part of a scan with this share of a class counts as holding all of it.
+_SETTLED = 1.25
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A network and the corrections to run it with.
+
+    Attributes:
+        network: The source network itself, or a changed copy.
+        corrections: Keys of `CORRECTIONS`.
+        changes: What was done to the network, as phrases.
+    """
+
+    network: nn.Module
+    corrections: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+
+    def adding(self, correction: str) -> Variant:
+        """Return this variant with one more correction."""
+        return replace(self, corrections=tuple(dict.fromkeys([*self.corrections, correction])))
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The part of a scan around its unadapted prediction, which bounds the cost of adapting to it.
+
+    Attributes:
+        scan: That part, in which the classes that were not found are ruled out.
+        box: Where it lies.
+        whole: True for each foreground class that was found, and that lies inside it.
+    """
+
+    scan: Scan
+    box: Box
+    whole: Tensor
+
+    @classmethod
+    def of(cls, scan: Scan, guard: Guard) -> Focus:
+        """Return the focus of a scan in which something was found."""
+        voxels, box = guard.labels.voxels, scan.focus(guard.labels.foreground)
+        absent = nn.functional.pad(voxels.view(len(guard.labels.indices), -1) == 0, (1, 0))
+        whole = guard.is_found & (guard.within(box).labels.voxels >= _WHOLE * voxels)
+        return cls(replace(scan.crop(box), absent=absent), box, whole)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A variant, and what it makes of each scan."""
+
+    variant: Variant
+    opinions: Sequence[Opinion]
+
+
+class Trial:
+    """Keeps the best variant so far, and lets another take its place only if no scan's guard objects.
+
+    Args:
+        foci: The scans.
+        start: The unadapted variant.
+        expected: What is known of the classes.
+        keep_structure: Whether changed networks must have the same parameters as the source's.
+
+    Attributes:
+        first: The unadapted candidate.
+        best: The one that was accepted last.
+        objection: The guard's latest objection, if it has made any.
+    """
+
+    def __init__(
+        self, foci: Sequence[Focus], start: Variant, expected: Expectations, *, keep_structure: bool = False
+    ) -> None:
+        self.foci, self.expected, self.keep_structure = foci, expected, keep_structure
+        self.first = self.best = self.assess(start)
+        self.guards = [
+            Guard(expected, focus.scan.voxel_ml, opinion.labels, opinion.stability)
+            for focus, opinion in zip(foci, self.first.opinions, strict=True)
+        ]
+        self.objection: str | None = None
+        self._found = torch.stack([guard.is_found for guard in self.guards])
+
+    def scans(self, variant: Variant) -> list[Scan]:
+        """Return the scans as the variant's network is to see them."""
+        return [correct_input(f.scan, variant.corrections, self.expected.quantiles) for f in self.foci]
+
+    def assess(self, variant: Variant) -> Candidate:
+        """Run a variant on views of every scan."""
+        return Candidate(variant, [Opinion.of(scan, variant.network) for scan in self.scans(variant)])
+
+    def offer(self, candidate: Candidate) -> bool:
+        """Make a candidate the best, unless a guard objects, and tell whether it now is."""
+        for guard, opinion in zip(self.guards, candidate.opinions, strict=True):
+            if objection := guard.objection(opinion.labels, opinion.stability):
+                self.objection = objection
+                return False
+        self.best = candidate
+        return True
+
+    def add_untried(self, correction: str) -> None:
+        """Give the best variant a correction of its output, which is guarded each time that it is applied."""
+        self.best = replace(self.best, variant=self.best.variant.adding(correction))
+
+    def stability(self, candidate: Candidate) -> float:
+        """Return the mean Dice between views, over the scans and the classes found in them."""
+        return self._mean([opinion.stability for opinion in candidate.opinions])
+
+    def consensus(self, candidate: Candidate) -> float:
+        """Return the mean consensus, likewise."""
+        return self._mean([opinion.consensus for opinion in candidate.opinions])
+
+    @property
+    def unrest(self) -> float:
+        """How much the best candidate changes between views, as a multiple of the usual change."""
+        usual = self._mean([self.expected.stability] * len(self.foci))
+        return (1 - self.stability(self.best)) / max(1 - usual, 1e-3)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the best candidate is about as stable as the network is on scans that it knows."""
+        return self.unrest <= _SETTLED
+
+    def _mean(self, values: list[Tensor]) -> float:
+        return float(torch.stack(values)[self._found].mean().nan_to_num(0))
