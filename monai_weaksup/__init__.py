@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from monai_weaksup.errors import InputError
 
 if TYPE_CHECKING:
+    from monai_weaksup.workflows.check import check
     from monai_weaksup.workflows.complete import complete
     from monai_weaksup.workflows.demo import demo
     from monai_weaksup.workflows.evaluate import evaluate
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from monai_weaksup.workflows.train import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "complete", "demo", "evaluate", "predict", "simulate", "train"]
+__all__ = ["InputError", "check", "complete", "demo", "evaluate", "predict", "simulate", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ import typer
 
 import monai_weaksup as weaksup
 from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
-from monai_weaksup.cli.terminal import progress_bars, show_scores, show_warning
+from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -30,13 +30,21 @@ class Kind(str, Enum):
     descriptors = "descriptors"
 
 
+class Format(str, Enum):
+    """What `predict` writes."""
+
+    nifti = "nifti"
+    seg_nrrd = "seg.nrrd"
+    dicom_seg = "dicom-seg"
+
+
 def main() -> None:
     """Run `weaksup`. A mistake in the input ends in one message and exit status 1."""
     warnings.showwarning = show_warning
     try:
         app()
     except (weaksup.InputError, FloatingPointError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {plain(error)}")
 
 
 def _show_version(wanted: bool) -> None:
@@ -62,6 +70,30 @@ def demo(out: OutFolder = Path("weaksup_demo"), device: Device = None, overwrite
     print("Trained on simulated scribbles, and scored against the full masks of other phantoms:")
     show_scores(result.evaluation)
     print(f"Picture: {result.picture}\nModel: {result.model}\nDataset file: {result.dataset_file}")
+    print(*(f"Report: {report}" for report in result.reports), sep="\n")
+
+
+@app.command()
+def check(
+    dataset: Annotated[Path, typer.Argument(help="The dataset file, or a folder to draft one for.")],
+    out: OutFolder = Path("weaksup_check"),
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """List all that is wrong with a data set, and write a report with a picture of each case."""
+    at_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+    with progress_bars() as progress:
+        result = weaksup.check(
+            dataset,
+            out=out,
+            device=device,
+            overwrite=overwrite,
+            ask=ask if at_terminal else None,
+            progress=progress,
+        )
+    show_audit(result.audit)
+    print(plain(f"Dataset file: {result.dataset}\nReport: {result.report}"))
+    raise typer.Exit(1 if result.audit.at("error") else 0)
 
 
 @app.command()
@@ -72,6 +104,10 @@ def train(
         float | None, typer.Option(help="The budget for the whole command: 10 by default.")
     ] = None,
     steps: Annotated[int | None, typer.Option(help="Train for this many steps instead.")] = None,
+    hold_out: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Validate on this share of the patients, such as 0.2."),
+    ] = None,
     seed: Seed = 0,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -84,6 +120,7 @@ def train(
             out=out,
             minutes=minutes,
             steps=steps,
+            hold_out=hold_out,
             seed=seed,
             device=device,
             overwrite=overwrite,
@@ -92,7 +129,10 @@ def train(
         )
     patch, spacing = ("x".join(f"{x:.3g}" for x in sizes) for sizes in (plan.patch_size, plan.spacing))
     print(f"Trained for {plan.steps} steps of {plan.batch_size} patches of {patch} voxels at {spacing} mm.")
-    print(f"Model: {out}")
+    from monai_weaksup.workflows.training_report import find_report
+
+    report, scores = find_report(out)
+    print(*scores, plain(f"Model: {out}\nReport: {report}"), sep="\n")
 
 
 @app.command()
@@ -100,6 +140,11 @@ def predict(
     model: Annotated[Path, typer.Argument(help="The folder of a trained bundle.")],
     inputs: Annotated[list[Path], typer.Argument(help="Scans, or folders of scans.")],
     out: OutFolder,
+    format: Annotated[Format, typer.Option(help="dicom-seg is for scans that are DICOM.")] = Format.nifti,
+    adapt: Annotated[bool, typer.Option("--adapt", help="Adapt the model to each scan.")] = False,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Adapt by this method, not by auto.")
+    ] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Also write them.")] = False,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -110,12 +155,17 @@ def predict(
             model,
             inputs,
             out=out,
+            format=format.value,
             probabilities=probabilities,
+            adapt=adapt,
+            method=method,
             device=device,
             overwrite=overwrite,
             progress=progress,
         )
-    print(f"Predictions: {len(written)} in {out}")
+    from monai_weaksup.reports.predictions import REPORT, VOLUMES
+
+    print(plain(f"Predictions: {len(written)} in {out}\nVolumes: {out / VOLUMES}\nReport: {out / REPORT}"))
 
 
 @app.command()

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from monai_weaksup.data.audit import Audit
+    from monai_weaksup.data.draft import Question
     from monai_weaksup.workflows.evaluation import Evaluation
     from monai_weaksup.workflows.progress import Progress
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_MOST_REMARKS = 20
+
+
+def plain(text: object) -> str:
+    """Spell out the characters that a terminal would obey or choke on, since names may hold any."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 @contextmanager
@@ -52,7 +63,7 @@ def show_scores(scores: Evaluation, *, per_case: bool = False) -> None:
 
     def add(case: str, name: str, dice: float, hausdorff: float | None, surface: float, volume: str) -> None:
         distance = "-" if hausdorff is None else f"{hausdorff:.2f}"
-        table.add_row(case, name, f"{dice:.3f}", distance, f"{surface:.3f}", volume)
+        table.add_row(plain(case), plain(name), f"{dice:.3f}", distance, f"{surface:.3f}", volume)
 
     for case, classes in scores.cases.items() if per_case else ():
         for name, score in classes.items():
@@ -69,9 +80,30 @@ def show_scores(scores: Evaluation, *, per_case: bool = False) -> None:
         error = f"{mean.absolute_volume_error_ml:.2f}"
         add(f"mean of {mean.cases}", name, mean.dice, mean.hausdorff95_mm, mean.surface_dice, error)
     Console(markup=False, emoji=False, highlight=False).print(table)
-    print(*scores.notes, f"Mean Dice: {scores.mean_dice:.3f}", sep="\n")
+    print(*map(plain, scores.notes), f"Mean Dice: {scores.mean_dice:.3f}", sep="\n")
+
+
+def show_audit(audit: Audit) -> None:
+    """Print every error, the first warnings and notes, and how many there are."""
+    remarks = [*audit.at("warning"), *audit.at("note")]
+    for finding in [*audit.at("error"), *remarks[:_MOST_REMARKS]]:
+        print(f"{finding.level.capitalize()}: {plain(finding)}")
+    if rest := remarks[_MOST_REMARKS:]:
+        print(f"The report has {len(rest)} more warnings and notes.")
+    print(audit.summary)
+
+
+def ask(question: Question) -> str:
+    """Put a question to the user until they give one of its answers. None is taken by default."""
+    from rich.prompt import IntPrompt
+
+    print(plain(question.text))
+    for number, choice in enumerate(question.choices, start=1):
+        print(f"  {number}: {plain(choice)}{' (likely)' * (choice == question.likely)}")
+    numbers = [str(number + 1) for number in range(len(question.choices))]
+    return question.choices[IntPrompt.ask("Answer", choices=numbers) - 1]
 
 
 def show_warning(message: Warning | str, *source: object, **more: object) -> None:
     """Stand in for `warnings.showwarning`, without the line of source that means nothing to a user."""
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"Warning: {plain(message)}", file=sys.stderr)

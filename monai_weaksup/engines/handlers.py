@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -61,15 +62,21 @@ class TermHistory:
 
     Attributes:
         curves: By name, each mean under the last step of its run. The loss itself is `"total"`.
+        seconds: How long the steps have taken.
     """
 
     def __init__(self) -> None:
         self.curves: dict[str, dict[int, float]] = defaultdict(dict)
+        self.seconds = 0.0
         self._pending: dict[str, list[torch.Tensor]] = defaultdict(list)
 
     def attach(self, engine: Engine) -> None:
         """Register with a trainer."""
+        engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._record)
+
+    def _start(self) -> None:
+        self._started = time.monotonic()
 
     def _record(self, trainer: ObjectiveTrainer) -> None:
         output, step, steps = trainer.state.output, trainer.state.iteration, trainer.plan.steps
@@ -80,3 +87,4 @@ class TermHistory:
             for name, values in self._pending.items():
                 self.curves[name][step] = float(torch.stack(values).mean())
             self._pending.clear()
+            self.seconds = time.monotonic() - self._started

@@ -6,7 +6,7 @@ contain `LoadImage` or `SaveImage`. So reading and writing are steps of their ow
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,36 @@ from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.store import prepare_image
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.islands import drop_islands
-from monai_weaksup.io import Grid, Volume, read_image, refuse_existing, write_volume
+from monai_weaksup.io import (
+    Format,
+    Grid,
+    Volume,
+    read_image,
+    refuse_existing,
+    require_format,
+    require_writable,
+    scan_name,
+    write_labels,
+    write_volume,
+)
 
 _FILE = "filename_or_obj"
+_SUFFIXES = {"nifti": ".nii.gz", "seg.nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
 
 
 class LoadImageVolumed(Transform):
-    """Replace the path under `image` with the scan, `(C, X, Y, Z)`, read exactly as training reads it."""
+    """Replace the path under `image` with the scan, `(C, X, Y, Z)`, read exactly as training reads it.
+
+    Args:
+        channels: How the names of a scan's files end, if it has one per channel. The path is the first.
+            None recognises nnU-Net's `_0000`, `_0001` and so on.
+    """
+
+    def __init__(self, channels: Sequence[str] | None = None) -> None:
+        self.channels = channels
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan = read_image(Path(data["image"]))
+        scan = read_image(Path(data["image"]), channels=self.channels)
         meta = {_FILE: str(data["image"])}
         return {**data, "image": MetaTensor(scan.data, affine=torch.from_numpy(scan.affine), meta=meta)}
 
@@ -86,35 +106,57 @@ class RestoreLabelsd(Transform):
 
 
 class SaveImageVolumed(Transform):
-    """Write `pred` under its scan's file name, and any `probabilities` likewise in a folder of that name.
+    """Write `pred` under its scan's name, and any `probabilities` as NIfTI in a folder of that name.
 
     Args:
         output_dir: The folder to write to.
         overwrite: Replace existing predictions. A scan itself is never replaced.
+        format: `"nifti"`, `"seg.nrrd"` for 3D Slicer, or `"dicom-seg"` for scans that are DICOM.
+        plan: Names the classes, which every format but NIfTI needs.
+
+    Raises:
+        InputError: The format is unknown, or lacks the plan.
     """
 
-    def __init__(self, output_dir: Path | str, overwrite: bool = False) -> None:
-        self.output_dir, self.overwrite = Path(output_dir), overwrite
+    def __init__(
+        self, output_dir: Path | str, overwrite: bool = False, format: str = "nifti", plan: Plan | None = None
+    ) -> None:
+        if format not in _SUFFIXES:
+            raise InputError(f"The format must be one of {', '.join(_SUFFIXES)}, but is '{format}'.")
+        if format != "nifti" and plan is None:
+            raise InputError(f"The format {format} holds the classes' names, so it needs `plan`.")
+        self.output_dir, self.overwrite, self.format = Path(output_dir), overwrite, format
+        self.names = dict(zip(plan.class_values, plan.class_names, strict=True)) if plan else {}
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         scan = Path(data["image"].meta[_FILE])
-        for key, path in self.paths_for(scan, probabilities="probabilities" in data).items():
-            array = data[key].numpy()
-            write_volume(
-                path, Volume(array[0] if key == "pred" else array, data[key].affine.numpy()), like=scan
-            )
+        paths = self.paths_for(scan, probabilities="probabilities" in data)
+        write_labels(paths["pred"], as_volume(data["pred"][0]), like=scan, names=self.names)
+        if "probabilities" in paths:
+            write_volume(paths["probabilities"], as_volume(data["probabilities"]), like=scan)
         return data
 
     def paths_for(self, scan: Path, *, probabilities: bool) -> dict[str, Path]:
         """Return where each output of `scan` goes.
 
         Raises:
-            InputError: One of those files may not be replaced.
+            InputError: One of those files may not be replaced, or the scan does not allow the format.
         """
-        paths = {"pred": self.output_dir / scan.name}
+        paths = {"pred": self.output_dir / _file_name(scan, self.format)}
         if probabilities:
-            paths["probabilities"] = self.output_dir / "probabilities" / scan.name
+            paths["probabilities"] = self.output_dir / "probabilities" / _file_name(scan, "nifti")
+        require_writable(paths["pred"], like=scan)
         if any(path.exists() and path.samefile(scan) for path in paths.values()):
             raise InputError(f"{scan} would be replaced by its own prediction. Choose another output folder.")
         refuse_existing(paths.values(), self.overwrite)
         return paths
+
+
+def as_volume(tensor: MetaTensor) -> Volume:
+    """Return a tensor's values with its affine, without a copy if it is on the CPU."""
+    return Volume(tensor.numpy(), tensor.affine.numpy())
+
+
+def _file_name(scan: Path, format: str) -> str:
+    keeps_name = format == "nifti" and require_format(scan) is Format.NIFTI
+    return scan.name if keeps_name else scan_name(scan) + _SUFFIXES[format]

@@ -1,16 +1,17 @@
-"""The colour of each class, the same in every picture and legend."""
+"""The colour of each class, the same in every picture, legend and written segmentation."""
 
 from __future__ import annotations
 
-import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import to_rgba_array
+from monai_weaksup.io.segments import class_colour
 
-# Okabe and Ito's, for all eyes. The first is for background strokes.
-_NAMED = ("#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#d55e00")
+_BACKGROUND_STROKES = (0x56, 0xB4, 0xE9)  # Sky blue, from the palette of the first classes.
 
 
-def class_colours(count: int) -> np.ndarray:
-    """Return the RGB bytes of `count` channels, as `(count, 3)`."""
-    further = colormaps["turbo"](np.arange(count) * 0.618 % 1)  # Golden steps keep neighbours apart.
-    return np.rint(255 * np.concatenate([to_rgba_array(_NAMED), further])[:count, :3]).astype(np.uint8)
+def channel_colour(channel: int) -> tuple[int, ...]:
+    """Return a channel's red, green and blue bytes."""
+    return class_colour(channel) if channel else _BACKGROUND_STROKES
+
+
+def css_colours(channels: int) -> list[str]:
+    """Return each channel's colour as `#rrggbb`."""
+    return [f"#{bytes(channel_colour(channel)).hex()}" for channel in range(channels)]

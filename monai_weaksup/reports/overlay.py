@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.io import Volume, atomic_path
-from monai_weaksup.reports.colours import class_colours
+from monai_weaksup.reports.colours import css_colours
 from monai_weaksup.reports.pictures import draw
 from monai_weaksup.reports.views import choose_views
 
@@ -53,7 +53,7 @@ def save_overlay(
 
 
 def _add_legend(figure: Figure, names: Sequence[str], *, first: int, columns: int) -> None:
-    handles = [Patch(color=colour / 255) for colour in class_colours(len(names))[first:]]
+    handles = [Patch(color=colour) for colour in css_colours(len(names))[first:]]
     legend = figure.legend(
         handles, [""] * len(handles), loc="outside lower center", ncols=columns, frameon=False
     )

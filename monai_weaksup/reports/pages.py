@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.colors import to_hex
 
 from monai_weaksup import __version__
 from monai_weaksup.io import atomic_path, refuse_existing
-from monai_weaksup.reports.colours import class_colours
+from monai_weaksup.reports.colours import css_colours
 from monai_weaksup.reports.pictures import Picture
 
 _SUBJECT = "weaksup-subject"
@@ -41,7 +40,7 @@ def write_page(path: Path, template: str, *, subject: str, class_names: Sequence
         subject=subject,
         subject_key=_SUBJECT,
         class_names=class_names,
-        colours=[to_hex(colour / 255) for colour in class_colours(len(class_names))],
+        colours=css_colours(len(class_names)),
         version=__version__,
         written=datetime.now().strftime("%Y-%m-%d %H:%M"),
         **values,

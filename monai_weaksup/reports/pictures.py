@@ -14,7 +14,7 @@ from scipy import ndimage
 from monai_weaksup.data.cases import UNLABELLED, Box
 from monai_weaksup.data.placement import voxel_transform
 from monai_weaksup.io import Grid, Volume
-from monai_weaksup.reports.colours import class_colours
+from monai_weaksup.reports.colours import channel_colour
 from monai_weaksup.reports.views import View, box_grid
 
 _PIXELS = 256  # Along the longer side, unless the view has more voxels than that.
@@ -65,14 +65,13 @@ def draw(view: View, image: Volume, labels: Volume, boxes: Sequence[Box] = ()) -
     canvas = Image.fromarray(levels).resize(size, Image.Resampling.BICUBIC).convert("RGB")
 
     plane = cut(view, labels)
-    colours = class_colours(max([int(plane.max()), *(box.channel for box in boxes), 0]) + 1).tolist()
     is_sparse = labels.data.min() == UNLABELLED
     for channel in np.unique(plane[plane > (UNLABELLED if is_sparse else 0)]).tolist():
         region = _enlarge(plane == channel, size)
         opacity = region if is_sparse else _outline(region, _REGION_OPACITY)
-        canvas.paste(tuple(colours[channel]), mask=opacity)
+        canvas.paste(channel_colour(channel), mask=opacity)
     for box in boxes:
-        canvas.paste(tuple(colours[box.channel]), mask=_outline(_enlarge(_inside(box, view.grid), size), 0))
+        canvas.paste(channel_colour(box.channel), mask=_outline(_enlarge(_inside(box, view.grid), size), 0))
     return canvas
 
 

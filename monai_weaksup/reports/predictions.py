@@ -61,11 +61,11 @@ class PredictionReport:
             table.put(case, file.name, volumes_ml, flags=" ".join(flags), adaptation=adaptation)
             table.save()
         # Colours follow the table's columns, which may include the classes of another model.
-        channels = np.zeros(max(self.plan.class_values) + 1, np.int16)
-        channels[list(self.plan.class_values[1:])] = [table.classes.index(name) + 1 for name in volumes_ml]
+        channels = [table.classes.index(name) + 1 for name in self.plan.class_names[1:]]
         (view,) = choose_views(labels)
-        plane = Volume(channels[cut(view, labels)][..., None], view.grid.affine)
-        self._pictures[file.name] = take_picture(view, image, plane)
+        values = cut(view, labels)[..., None]
+        plane = np.select([values == value for value in self.plan.class_values[1:]], channels)
+        self._pictures[file.name] = take_picture(view, image, Volume(plane, view.grid.affine))
         return flags
 
     def write_page(self, failures: Sequence[str] = ()) -> None:

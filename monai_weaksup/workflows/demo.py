@@ -12,12 +12,14 @@ from monai_weaksup.data.annotations import read_annotation
 from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.io import read_image, read_labels, refuse_existing, write_volume
 from monai_weaksup.reports.overlay import save_overlay
+from monai_weaksup.reports.predictions import REPORT
 from monai_weaksup.workflows.evaluate import evaluate
 from monai_weaksup.workflows.evaluation import Evaluation
 from monai_weaksup.workflows.predict import predict
 from monai_weaksup.workflows.progress import Progress, silent
 from monai_weaksup.workflows.simulate import simulate
 from monai_weaksup.workflows.train import train
+from monai_weaksup.workflows.training_report import find_report
 
 _SEEDS = {"train": range(16), "val": range(16, 22)}
 
@@ -31,12 +33,14 @@ class Demo:
         picture: Scribbles, prediction and truth on one of those.
         model: The trained bundle.
         dataset_file: The dataset file that it was trained from.
+        reports: The pages on the training and on the predictions.
     """
 
     evaluation: Evaluation
     picture: Path
     model: Path
     dataset_file: Path
+    reports: tuple[Path, ...]
 
 
 def demo(
@@ -91,4 +95,5 @@ def demo(
     }
     save_overlay(out / "overlay.png", image, panels, held_out.classes.names)
     scores = evaluate(out / "predictions", out / "val" / "labels", class_names=PHANTOM_CLASSES)
-    return Demo(scores, out / "overlay.png", model, dataset_file)
+    reports = (find_report(model)[0], out / "predictions" / REPORT)
+    return Demo(scores, out / "overlay.png", model, dataset_file, reports)

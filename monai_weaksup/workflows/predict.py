@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import torch
 from monai_weaksup.bundle import Model
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import SaveImageVolumed
-from monai_weaksup.io import find_scans
+from monai_weaksup.inference.transforms import as_volume
+from monai_weaksup.io import find_scans, scan_name
+from monai_weaksup.reports.predictions import PredictionReport
 from monai_weaksup.workflows.progress import Progress, silent
 
 
@@ -19,18 +22,27 @@ def predict(
     inputs: Path | str | Iterable[Path | str],
     *,
     out: Path | str,
+    format: str = "nifti",
     probabilities: bool = False,
+    adapt: bool = False,
+    method: str | None = None,
     device: str | torch.device | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> list[Path]:
     """Write a label map for each scan, with the scan's name and grid.
 
+    Each also gets a row in `<out>/volumes.csv` and a picture in `<out>/report.html`, beside those of
+    earlier calls. A volume outside the model's prior is flagged there, and with a warning.
+
     Args:
         model: The folder of a trained bundle.
         inputs: Scans, or folders of scans.
         out: The folder to write to.
+        format: `"nifti"`, `"seg.nrrd"` for 3D Slicer, or `"dicom-seg"` for scans that are DICOM.
         probabilities: Also write each scan's class probabilities, to `<out>/probabilities`.
+        adapt: Adapt the model to each scan, by the method `"auto"`.
+        method: Adapt it by this method.
         device: Where the network runs. None prefers a GPU.
         overwrite: Replace existing predictions.
         progress: Told of each scan.
@@ -43,18 +55,26 @@ def predict(
             are unusable, after all the others are written.
     """
     scans = find_scans(map(Path, [inputs] if isinstance(inputs, str | Path) else inputs))
-    save = SaveImageVolumed(out, overwrite)
+    method = "auto" if adapt and method is None else method
+    loaded = Model(model, device=device, probabilities=probabilities, method=method)
+    save = SaveImageVolumed(out, overwrite, format, loaded.plan)
     written = [save.paths_for(scan, probabilities=probabilities)["pred"] for scan in scans]
-    loaded = Model(model, device=device, probabilities=probabilities)
+    report = PredictionReport(Path(out), loaded.plan, overwrite=overwrite)
     failures = []
-    for done, scan in enumerate(scans, start=1):
-        try:
-            prediction = loaded.predict(scan)
-        except InputError as error:
-            failures.append(str(error))
-        else:
-            save(prediction)
-        progress("Predicting", done, len(scans))
+    try:
+        for done, (scan, file) in enumerate(zip(scans, written, strict=True), start=1):
+            try:
+                prediction = save(loaded.predict(scan))
+            except InputError as error:
+                failures.append(str(error))
+            else:
+                image, labels = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
+                adaptation = str(prediction.get("adaptation") or "")
+                for flag in report.add(scan_name(scan), file, image, labels, adaptation=adaptation):
+                    warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=2)
+            progress("Predicting", done, len(scans))
+    finally:
+        report.write_page(failures)
     if 0 < len(failures) < len(scans):
         failures.append(f"The other {len(scans) - len(failures)} of {len(scans)} scans were predicted.")
     if failures:

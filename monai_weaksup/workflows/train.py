@@ -7,7 +7,9 @@ import logging
 import math
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -18,10 +20,14 @@ from monai.bundle import ConfigWorkflow
 
 from monai_weaksup.bundle.files import check_format, copy_files, copy_template, run_folder, write_plan
 from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan
+from monai_weaksup.data.split import hold_out_patients
+from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, refuse_existing
 from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.workflows.check import check_before_training
 from monai_weaksup.workflows.progress import Progress, silent
+from monai_weaksup.workflows.training_report import reporting_seconds, write_training_report
 
 DEFAULT_MINUTES = 10
 _FEWEST_STEPS = 20
@@ -36,6 +42,7 @@ def train(
     out: Path | str,
     minutes: float | None = None,
     steps: int | None = None,
+    hold_out: float | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     overwrite: bool = False,
@@ -44,7 +51,8 @@ def train(
 ) -> Plan:
     """Train a 3D U-Net on whatever the dataset file has annotated, and store it as a MONAI bundle.
 
-    TensorBoard logs go to the folder `<out>.run`, so that the bundle itself is safe to share.
+    The data set is checked first. That check, a report and TensorBoard logs go to the folder `<out>.run`,
+    so that the bundle itself is safe to share.
 
     Args:
         dataset: The dataset file.
@@ -52,7 +60,8 @@ def train(
         minutes: The budget for the whole call. A few timed steps turn it into a step count, which the
             bundle records. It is 10 unless `steps` is given.
         steps: Train for this many steps instead.
-        seed: Seeds the weights and the sampling.
+        hold_out: The share of the annotated patients to validate on, instead of training on them.
+        seed: Seeds the weights, the sampling and the choice of those patients.
         device: Where to train. None prefers a GPU.
         overwrite: Replace the files of a bundle at `out`, once the new one is complete. Other files stay.
         progress: Told of each prepared case and each step.
@@ -62,18 +71,19 @@ def train(
         The plan that was followed.
 
     Raises:
-        InputError: An argument or a file is wrong.
+        InputError: An argument is wrong, or files are. It names all of those.
     """
     started = time.monotonic() if started is None else started
     _check_budget(minutes, steps, seed)
     minutes = None if steps else minutes or DEFAULT_MINUTES
     out, device, spec = Path(out).resolve(), choose_device(device), load_dataset(dataset)
     _check_destination(out, overwrite)
-    plan = make_plan(
-        spec, device=device, steps=steps or 10**6, seed=seed, capacity=Capacity.of(device, minutes)
-    )
+    spec = spec if hold_out is None else hold_out_patients(spec, hold_out, seed=seed)
+    run_dir, capacity = run_folder(out), Capacity.of(device, minutes)
+    planner = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity)
+    audit = check_before_training(spec, planner, run_dir, minutes, progress)
+    plan = audit.require_plan()
 
-    run_dir = run_folder(out)
     with atomic_path(run_dir / "cases.txt") as cases:
         cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.is_supervised), "utf-8")
     with TemporaryDirectory(prefix="training-", dir=run_dir) as scratch:
@@ -89,12 +99,15 @@ def train(
         done, batches = itertools.count(1), workflow.train_dataset
         batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
         if minutes is not None:
-            plan = replace(plan, steps=_steps_until(started + 60 * minutes, workflow))
+            reserve = partial(reporting_seconds, audit, plan)
+            plan = replace(plan, steps=_steps_until(started + 60 * minutes, workflow, reserve))
             workflow = _open(bundle, plan, options)
         workflow.trainer.add_event_handler(
             Events.ITERATION_COMPLETED,
             lambda trainer: progress("Training", trainer.state.iteration, plan.steps),
         )
+        history = TermHistory()
+        history.attach(workflow.trainer)
         _run(workflow)
 
         try:
@@ -103,6 +116,7 @@ def train(
         except InputError as error:
             rescued = bundle.rename(mkdtemp(prefix="rescued-", dir=run_dir) / Path("model"))
             raise InputError(f"{error} The new model is in {rescued}.") from error
+    write_training_report(out, spec, audit, history, device=device, progress=progress)
     return plan
 
 
@@ -150,8 +164,11 @@ def _run(workflow: ConfigWorkflow) -> None:
     workflow.finalize()
 
 
-def _steps_until(deadline: float, trial: ConfigWorkflow) -> int:
-    """Time a few steps of a workflow that is then thrown away, and return how many fit before `deadline`."""
+def _steps_until(deadline: float, trial: ConfigWorkflow, reserve: Callable[[float], float]) -> int:
+    """Time a few steps of a workflow that is then thrown away, and return how many fit before `deadline`.
+
+    `reserve` gives the seconds to leave for the report, from those that a step takes.
+    """
     trial_seconds = min(0.02 * (deadline - time.monotonic()), 8)
     ends: list[float] = []
 
@@ -164,7 +181,8 @@ def _steps_until(deadline: float, trial: ConfigWorkflow) -> int:
     trial.trainer.add_event_handler(Events.ITERATION_COMPLETED, record)
     trial.trainer.run()
     seconds_per_step = (ends[-1] - ends[_WARM_UP_STEPS - 1]) / (len(ends) - _WARM_UP_STEPS)
-    steps = int(_SAFETY * (deadline - time.monotonic() - _SAVING_SECONDS) / seconds_per_step)
+    seconds_left = deadline - time.monotonic() - _SAVING_SECONDS - reserve(seconds_per_step)
+    steps = int(_SAFETY * seconds_left / seconds_per_step)
     if steps < _FEWEST_STEPS:
         warnings.warn(
             f"Preparing the scans used up the time, so the model gets only {_FEWEST_STEPS} steps and will be "

@@ -1,0 +1,199 @@
+"""Reading one case as training will, and noting everything that is wrong with it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from monai_weaksup.data.annotations import read_annotation, read_boxes, read_case_image
+from monai_weaksup.data.bounds import range_of
+from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
+from monai_weaksup.data.findings import Finding, Level
+from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.store import prepare_image
+from monai_weaksup.data.strokes import is_thin, resampling_damage
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Grid, Volume, read_grid
+
+_Read = TypeVar("_Read")
+_Remark = tuple[Level, str]
+
+PERCENTILES = (0.5, 25, 50, 75, 99.5)
+"""Where `CaseFacts.intensities` samples a scan's distribution."""
+
+_SAMPLED_VOXELS = 20_000
+_MUCH_OVERRULED = 0.2
+
+
+class Content(NamedTuple):
+    """What a case's files hold: the scan, channel indices on its grid, and boxes."""
+
+    image: Volume
+    labels: Volume
+    boxes: Sequence[Box]
+
+
+@dataclass(frozen=True)
+class CaseFacts:
+    """The few numbers that remain of a case once it has been read.
+
+    Attributes:
+        grid: The scan's grid.
+        intensities: The `PERCENTILES` of its first channel.
+        contrast: Per channel, the mean under its marks in deviations from the scan's mean, or NaN.
+        digest: The same for scans with the same voxels.
+        voxels: Annotated voxels per channel.
+        boxes: Boxes per channel.
+        overruled: Per channel, the annotated voxels that get another class on the plan's grid. It is None
+            if the case is not resampled.
+    """
+
+    grid: Grid
+    intensities: np.ndarray
+    contrast: np.ndarray
+    digest: bytes
+    voxels: np.ndarray
+    boxes: np.ndarray
+    overruled: np.ndarray | None = None
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of the scan's voxels that is annotated as each channel."""
+        return self.voxels / np.prod(self.grid.shape)
+
+
+@dataclass(frozen=True)
+class CaseAudit:
+    """One audited case.
+
+    Attributes:
+        case: The case.
+        facts: What was measured, or None if it was not read or could not be.
+        findings: What is wrong or remarkable.
+        is_validation: Whether it is kept for validation.
+    """
+
+    case: Case
+    facts: CaseFacts | None = None
+    findings: tuple[Finding, ...] = ()
+    is_validation: bool = False
+
+
+def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAudit, Content | None]:
+    """Read every file of a case, also after one has failed, and return its audit and content.
+
+    Args:
+        case: The case.
+        classes: What the values in its annotations mean.
+        plan: Gives the grid that training would use, if there is a plan.
+    """
+    remarks: list[_Remark] = []
+
+    def attempt(read: Callable[..., _Read], *arguments: object) -> _Read | None:
+        try:
+            return read(*arguments)
+        except InputError as error:
+            remarks.append(("error", str(error)))
+            return None
+
+    image = attempt(read_case_image, case)
+    grid = image.grid if image else attempt(read_grid, case.image)
+    _, layout = (attempt(prepare_image, image, plan, case.image) if image and plan else None) or (None, None)
+    labels = attempt(read_annotation, case, classes, grid) if grid else None
+    boxes = attempt(read_boxes, case, classes) if grid else None
+    if grid and len(case.annotations) > 1:  # Reading them together stops at the first bad file.
+        alone = (replace(case, annotations=(source,)) for source in case.annotations)
+        each = (attempt(read_annotation, part, classes, grid) for part in alone)
+        remarks += _disagreements(case, each, labels)
+
+    facts = content = None
+    if image and labels is not None and boxes is not None:
+        content = Content(image, Volume(labels, image.affine), boxes)
+        facts = _measure(content, len(classes))
+        remarks += [*_coverage(case, facts, content, classes), *_against_bounds(case, facts, classes)]
+        if layout and sorted(layout.shape) != sorted(labels.shape):
+            overruled, resampled = attempt(_resample, case, classes, content, layout) or (None, [])
+            facts, remarks = replace(facts, overruled=overruled), remarks + resampled
+    findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
+    return CaseAudit(case, facts, findings), content
+
+
+def _measure(content: Content, classes: int) -> CaseFacts:
+    grey, labels = content.image.data[0].ravel(), content.labels.data.ravel()
+    sample = grey[:: len(grey) // _SAMPLED_VOXELS | 1].astype(float)  # An even stride could skip columns.
+    painted = np.flatnonzero(labels > 0)
+    voxels = np.bincount(labels[painted], minlength=classes)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        contrast = (
+            np.bincount(labels[painted], grey[painted], classes) / voxels - sample.mean()
+        ) / sample.std()
+    voxels[0] = np.count_nonzero(labels == 0)
+    return CaseFacts(
+        grid=content.image.grid,
+        intensities=np.percentile(sample, PERCENTILES),
+        contrast=contrast,
+        digest=hashlib.sha256(np.ascontiguousarray(content.image.data).data).digest(),
+        voxels=voxels,
+        boxes=np.bincount([box.channel for box in content.boxes], minlength=classes),
+    )
+
+
+def _disagreements(
+    case: Case, each: Iterator[np.ndarray | None], merged: np.ndarray | None
+) -> Iterator[_Remark]:
+    for source, own in zip(case.annotations, each, strict=True):
+        if own is not None and merged is not None:
+            drawn = own > (0 if source.unlabelled is None else UNLABELLED)
+            if count := np.count_nonzero(drawn & (own != merged)):
+                yield "warning", f"The case's other files override {count:,} voxels of {source.path.name}."
+
+
+def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) -> Iterator[_Remark]:
+    if content.image.data[0].min() == content.image.data[0].max():
+        yield "warning", "The scan is blank: all its voxels have one value."
+    marked = facts.voxels + facts.boxes > 0
+    is_full = facts.voxels.sum() == content.labels.data.size
+    lacking = ", ".join(f"'{classes.names[channel]}'" for channel in np.flatnonzero(~marked))
+    if not case.is_supervised:
+        yield "note", "It has no annotation, so it is not trained on."
+    elif case.annotations and not marked.any():
+        yield "warning", "Its annotation is empty. Was it saved before the strokes were?"
+    elif is_full and is_thin(content.labels.data > 0):
+        cause = "It counts as a full mask, but looks like strokes, so all that is unpainted is background."
+        yield "warning", f"{cause} If it is strokes, set 'unlabelled' to the value of unpainted voxels."
+    elif is_full and lacking:
+        yield "note", f"Its full mask has no {lacking}, which counts as absent."
+    elif case.annotations and lacking:
+        yield "note", f"Nothing in it is marked as {lacking}, which counts as unknown."
+
+
+def _against_bounds(case: Case, facts: CaseFacts, classes: Classes) -> Iterator[_Remark]:
+    is_full = facts.voxels.sum() == np.prod(facts.grid.shape)
+    for channel, painted_ml in list(enumerate(facts.voxels * facts.grid.voxel_ml))[1:]:
+        least, most = range_of(case.bounds, "volume", channel)
+        if painted_ml > most or (is_full and painted_ml < least):
+            marks = f"{painted_ml:.3g} mL is annotated as '{classes.names[channel]}'"
+            yield "warning", f"{marks}, whose volume is said to be {max(least, 0):g} to {most:g} mL."
+
+
+def _resample(
+    case: Case, classes: Classes, content: Content, layout: Layout
+) -> tuple[np.ndarray, list[_Remark]]:
+    """Return the voxels per channel that are overruled on the plan's grid, and what to say about it."""
+    is_full = content.labels.data.min() > UNLABELLED
+    after = Volume(read_annotation(case, classes, layout.grid), layout.grid.affine)
+    overruled, lost = resampling_damage(content.labels, after, len(classes), first=int(is_full))
+    remarks: list[_Remark] = []
+    for channel in np.flatnonzero(overruled).tolist():
+        name, share = classes.names[channel], overruled[channel] / (content.labels.data == channel).sum()
+        if lost[channel]:
+            remarks.append(("warning", f"Resampling loses {lost[channel]} of the marks of '{name}'."))
+        elif share > _MUCH_OVERRULED and not is_full:
+            conflict = f"After resampling, {share:.0%} of the voxels painted as '{name}' get another class."
+            remarks.append(("warning", f"{conflict} Keep strokes of different classes further apart."))
+    return overruled, remarks

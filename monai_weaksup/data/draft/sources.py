@@ -1,0 +1,92 @@
+"""What a set of annotation files shows of itself: its values or names, and whether it is strokes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from monai_weaksup.data.class_names import markup_name, without_counter
+from monai_weaksup.data.draft.discovery import Pairing
+from monai_weaksup.data.strokes import is_thin
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Format, read_labels, read_markups, read_segment_names, require_format
+
+
+@dataclass
+class Source:
+    """Annotations that look alike, so that one answer holds for all of them.
+
+    Attributes:
+        pairings: Their groups.
+        values: The values in label maps.
+        names: The names of segments and markups, with a segment's value.
+        filler: The value that fills most of the files, or None if they are all markups.
+        are_strokes: Whether most of them look like strokes or points, and not like masks.
+    """
+
+    pairings: list[Pairing]
+    values: set[int] = field(default_factory=set)
+    names: dict[str, int | None] = field(default_factory=dict)
+    filler: int | None = None
+    are_strokes: bool = True
+
+    @property
+    def cases(self) -> dict[Path, str]:
+        """The case's name for each file."""
+        return {file: case for pairing in self.pairings for file, case in pairing.cases.items()}
+
+    @property
+    def entries(self) -> list[Path]:
+        """What a dataset file lists for the source."""
+        return [entry for pairing in self.pairings for entry in pairing.annotations.entries]
+
+    def overlaps(self, other: Source) -> bool:
+        """Tell whether some case is annotated in both."""
+        return not set(self.cases.values()).isdisjoint(other.cases.values())
+
+
+def read_sources(pairings: Iterable[Pairing]) -> list[Source]:
+    """Read every annotation, and join the groups that look alike and are for different cases."""
+    sources: list[Source] = []
+    for new in map(_read, pairings):
+        look = (new.filler, new.are_strokes, bool(new.values))
+        alike = (old for old in sources if (old.filler, old.are_strokes, bool(old.values)) == look)
+        if old := next((old for old in alike if not old.overlaps(new)), None):
+            old.pairings += new.pairings
+            old.values |= new.values
+            old.names |= new.names
+        else:
+            sources.append(new)
+    return sources
+
+
+def _read(pairing: Pairing) -> Source:
+    source, fillers, thin = Source([pairing]), Counter[int](), []
+    for file, case in pairing.cases.items():
+        with suppress(InputError):  # A damaged file is for the audit to report.
+            if require_format(file) is Format.MARKUPS:
+                for mark in read_markups(file):
+                    source.names.setdefault(without_counter(markup_name(file, case, mark.names)), None)
+                continue
+            labels, segments = read_labels(file).data, read_segment_names(file)
+            # A segmentation may be cropped to its segments, and what it lacks is still 0.
+            filler = 0 if segments is not None else _most_common(labels.ravel())
+            for value, name in (segments or {}).items():
+                source.names.setdefault(name, value)
+            if segments is None:
+                source.values |= {filler, *np.unique(labels[labels != filler]).tolist()}
+            fillers[filler] += 1
+            thin.append(is_thin(np.pad(labels != filler, [(int(size > 1),) * 2 for size in labels.shape])))
+    if fillers:
+        source.filler, source.are_strokes = fillers.most_common(1)[0][0], 2 * sum(thin) > len(thin)
+    return source
+
+
+def _most_common(values: np.ndarray) -> int:
+    found, counts = np.unique(values[:: len(values) // 10_007 | 1], return_counts=True)
+    return int(found[counts.argmax()])

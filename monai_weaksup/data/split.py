@@ -1,0 +1,33 @@
+"""Keeping patients out of training, to validate on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from monai_weaksup.data.dataset_file import DatasetSpec
+from monai_weaksup.errors import InputError
+
+
+def hold_out_patients(dataset: DatasetSpec, share: float, *, seed: int = 0) -> DatasetSpec:
+    """Move a random share of the annotated patients, with all their cases, from training to validation.
+
+    At least one patient moves and at least one stays. The dataset file's own validation cases are kept.
+
+    Raises:
+        InputError: `share` is not between 0 and 1, or there are not two annotated patients.
+    """
+    if not 0 < share < 1:
+        raise InputError(f"The share of patients to hold out must be above 0 and below 1, got {share}.")
+    patients = sorted({case.patient for case in dataset.cases if case.annotations})
+    if len(patients) < 2:
+        raise InputError(
+            f"{dataset.path}: holding out needs annotated scans of two patients, but there are "
+            f"{len(patients)}. If that is wrong, say who is who under 'patients'."
+        )
+    count = np.clip(round(share * len(patients)), 1, len(patients) - 1)
+    held = {patients[index] for index in np.random.default_rng(seed).permutation(len(patients))[:count]}
+    moved = (case for case in dataset.cases if case.patient in held and case.annotations)
+    kept = (case for case in dataset.cases if case.patient not in held)
+    return replace(dataset, cases=tuple(kept), validation=(*dataset.validation, *moved))

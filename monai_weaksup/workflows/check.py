@@ -1,0 +1,133 @@
+"""Auditing a data set, alone or before a training."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from monai_weaksup.data import Capacity, Case, DatasetSpec, Plan, load_dataset, make_plan
+from monai_weaksup.data.audit import Audit, audit_dataset
+from monai_weaksup.data.case_audit import Content
+from monai_weaksup.data.draft import Ask, write_draft
+from monai_weaksup.io import refuse_existing
+from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.reports.pages import read_page, write_page
+from monai_weaksup.reports.pictures import Picture, take_picture
+from monai_weaksup.reports.views import choose_views
+from monai_weaksup.workflows.progress import Progress, silent
+
+REPORT = "check.html"
+DRAFT = "dataset.yaml"
+
+_SLICES_SHOWN = 3
+_DATASET_FILES = ("dataset.yaml", "dataset.yml", "dataset.json")
+_DEFAULT_MINUTES = 10
+_SHARE_OF_BUDGET = 0.035
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `check` found.
+
+    Attributes:
+        audit: The findings, and the plan. `audit.at("error")` lists what would stop a training.
+        report: The HTML page.
+        dataset: The dataset file that was checked, which may have just been drafted.
+    """
+
+    audit: Audit
+    report: Path
+    dataset: Path
+
+
+def check(
+    dataset: Path | str,
+    *,
+    out: Path | str = "weaksup_check",
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    ask: Ask | None = None,
+    progress: Progress = silent,
+) -> Check:
+    """Find everything that is wrong with a data set, and write a page with a picture of every case.
+
+    Args:
+        dataset: A dataset file. Or a folder of scans and annotations, for which one is drafted.
+        out: The folder for `check.html`, and for the drafted `dataset.yaml`.
+        device: Where training would run, which shapes the plan. None prefers a GPU.
+        overwrite: Replace other files of those names. The page of the same data set is always renewed.
+        ask: Answers what a draft needs to know and the files cannot tell. Without it the draft's
+            comments hold the questions.
+        progress: Told of each case.
+
+    Raises:
+        InputError: The dataset file is invalid or has open questions, or an output exists. What is wrong with the
+            scans and annotations is in the result instead.
+    """
+    device, source, report = choose_device(device), Path(dataset), Path(out) / REPORT
+    if source.is_dir() and not any((source / name).is_file() for name in _DATASET_FILES):
+        folder, source = source, Path(out) / DRAFT
+        refuse_existing([source], overwrite)
+        write_draft(folder, source, ask)
+    spec = load_dataset(source)
+    read_page(report, subject=str(spec.path.resolve()), overwrite=overwrite)
+    planner = partial(make_plan, device=device, capacity=Capacity.of(device, _DEFAULT_MINUTES))
+    note = f"What training would choose for {_DEFAULT_MINUTES} minutes on this {device.type.upper()}."
+    return Check(_audit(spec, planner, report, note, progress, slices=_SLICES_SHOWN), report, spec.path)
+
+
+def check_before_training(
+    dataset: DatasetSpec,
+    planner: Callable[[DatasetSpec], Plan],
+    folder: Path,
+    minutes: float | None,
+    progress: Progress,
+) -> Audit:
+    """Check as many cases as a small share of `minutes` allows, write the page to `folder`, and warn."""
+    seconds = math.inf if minutes is None else _SHARE_OF_BUDGET * 60 * minutes
+    note = "What this training chose."
+    audit = _audit(dataset, planner, folder / REPORT, note, progress, slices=1, seconds=seconds)
+    if found := audit.at("warning"):
+        more = f" {len(found) - 1} more are in" if found[1:] else " See"
+        warnings.warn(f"{found[0]}{more} {folder / REPORT}.", stacklevel=3)
+    return audit
+
+
+def _audit(
+    dataset: DatasetSpec,
+    planner: Callable[[DatasetSpec], Plan],
+    report: Path,
+    plan_note: str,
+    progress: Progress,
+    *,
+    slices: int,
+    seconds: float = math.inf,
+) -> Audit:
+    pictures: dict[Case, list[Picture]] = {}
+    done, total = itertools.count(1), len(dataset.cases) + len(dataset.validation)
+
+    def draw(case: Case, content: Content | None) -> None:
+        if content:
+            views = choose_views(content.labels, content.boxes, count=slices)
+            pictures[case] = [take_picture(view, *content) for view in views]
+        progress("Checking", next(done), total)
+
+    audit = audit_dataset(dataset, planner, seconds=seconds, on_case=draw)
+    progress("Checking", total, total)
+    write_page(
+        report,
+        "check.html",
+        subject=str(dataset.path.resolve()),
+        class_names=dataset.classes.names,
+        audit=audit,
+        pictures=pictures,
+        plan_note=plan_note,
+    )
+    return audit

@@ -1,0 +1,118 @@
+"""The page that a training run leaves beside its model."""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from monai_weaksup.bundle import Model, run_folder
+from monai_weaksup.data import Case, DatasetSpec, Plan
+from monai_weaksup.data.audit import Audit
+from monai_weaksup.data.layout import Layout
+from monai_weaksup.engines.handlers import TermHistory
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Grid, atomic_path
+from monai_weaksup.reports.curves import plot_curve
+from monai_weaksup.reports.pages import write_page
+from monai_weaksup.workflows.progress import Progress
+from monai_weaksup.workflows.validation import Validation, try_case
+
+REPORT = "report.html"
+SCORES = "validation.json"
+
+_MOST_EXAMPLES = 6
+_EXAMPLE_SECONDS = 1.0
+# Rough costs, measured on one core. They only decide how much time is set aside.
+_PAGE_SECONDS = 0.6
+_CASE_SECONDS = 0.03
+_SECONDS_PER_VOXEL = 1e-7
+_FORWARD_SHARE = 0.5  # Of a training step on as many voxels.
+
+
+def reporting_seconds(audit: Audit, plan: Plan, step_seconds: float) -> float:
+    """Estimate how long `write_training_report` will take, from how long a training step takes."""
+    grids = [entry.facts.grid for entry in audit.cases if entry.facts]
+    count = sum(entry.is_validation for entry in audit.cases) or len(_examples(audit, plan, step_seconds))
+    return _PAGE_SECONDS + count * float(np.mean([_cost(grid, plan, step_seconds) for grid in grids] or 0))
+
+
+def write_training_report(
+    root: Path,
+    dataset: DatasetSpec,
+    audit: Audit,
+    history: TermHistory,
+    *,
+    device: torch.device,
+    progress: Progress,
+) -> None:
+    """Predict the validation cases, or else a few training cases, and write the page to the run's folder.
+
+    Args:
+        root: The trained bundle.
+        dataset: What it was trained on, with the validation cases.
+        audit: The check of that data set.
+        history: The course of the training.
+        device: Where the network runs.
+        progress: Told of each validation case.
+    """
+    model, folder, scored = Model(root, device=device), run_folder(root), bool(dataset.validation)
+    cases = dataset.validation or _examples(audit, model.plan, history.seconds / model.plan.steps)
+    outcomes, failures = [], []
+    for done, case in enumerate(cases, start=1):
+        try:
+            outcomes.append(try_case(model, case, dataset.classes, scored=scored))
+        except InputError as error:  # The model is finished, and one file must not hide that.
+            failures.append(str(error))
+            warnings.warn(f"The report leaves out {case.name}: {error}", stacklevel=2)
+        if scored:
+            progress("Validating", done, len(cases))
+
+    validation = Validation(outcomes, dataset.classes.names)
+    (folder / SCORES).unlink(missing_ok=True)  # It would be an earlier model's.
+    if scored:
+        with atomic_path(folder / SCORES) as temporary:
+            temporary.write_text(json.dumps(validation.to_json(), indent=2) + "\n", "utf-8")
+    write_page(
+        folder / REPORT,
+        "training.html",
+        subject=str(root),
+        class_names=dataset.classes.names,
+        dataset=dataset,
+        plan=model.plan,
+        audit=audit,
+        training_seconds=history.seconds,
+        curves=[plot_curve(name, values) for name, values in history.curves.items()],
+        validation=validation,
+        failures=failures,
+    )
+
+
+def find_report(root: Path) -> tuple[Path, list[str]]:
+    """Return the page of a bundle's training, and the sentences that sum up its validation, if it had one."""
+    folder = run_folder(root)
+    scores = json.loads((folder / SCORES).read_bytes())["summary"] if (folder / SCORES).exists() else []
+    return folder / REPORT, scores
+
+
+def _examples(audit: Audit, plan: Plan, step_seconds: float) -> list[Case]:
+    """Return training cases from all over the data set, as many as can be predicted in about a second."""
+    read = [
+        (entry.case, entry.facts.grid) for entry in audit.cases if entry.facts and entry.case.is_supervised
+    ]
+    chosen, seconds_left = [], _EXAMPLE_SECONDS
+    for case, grid in read[:: math.ceil(len(read) / _MOST_EXAMPLES) or 1]:
+        if (cost := _cost(grid, plan, step_seconds)) <= seconds_left:
+            chosen.append(case)
+            seconds_left -= cost
+    return chosen
+
+
+def _cost(grid: Grid, plan: Plan, step_seconds: float) -> float:
+    """Estimate the seconds that it takes to predict and draw one scan."""
+    steps = math.prod(Layout.of(grid, plan).shape) / (plan.batch_size * math.prod(plan.patch_size))
+    return _CASE_SECONDS + _SECONDS_PER_VOXEL * math.prod(grid.shape) + _FORWARD_SHARE * steps * step_seconds
