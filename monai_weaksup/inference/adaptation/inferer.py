@@ -19,9 +19,10 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.methods import METHODS
+from monai_weaksup.inference.adaptation.procedure import adapt_to_scan, adapt_to_site
 from monai_weaksup.inference.adaptation.record import Adaptation
 from monai_weaksup.inference.adaptation.scan import Scan
-from monai_weaksup.inference.adaptation.subject import Subject, adapt_to_scan, adapt_to_site
+from monai_weaksup.inference.adaptation.subject import Subject
 from monai_weaksup.inference.adaptation.trial import Variant
 
 logger = logging.getLogger(__name__)

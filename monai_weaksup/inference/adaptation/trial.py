@@ -126,10 +126,14 @@ class Trial:
         return self._mean([opinion.consensus for opinion in candidate.opinions])
 
     @property
+    def usual_stability(self) -> float:
+        """The stability that the network has on scans that it knows."""
+        return self._mean([self.expected.stability] * len(self.foci))
+
+    @property
     def unrest(self) -> float:
         """How much the best candidate changes between views, as a multiple of the usual change."""
-        usual = self._mean([self.expected.stability] * len(self.foci))
-        return (1 - self.stability(self.best)) / max(1 - usual, 1e-3)
+        return (1 - self.stability(self.best)) / max(1 - self.usual_stability, 1e-3)
 
     @property
     def is_settled(self) -> bool:
