@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from monai_weaksup.errors import InputError
 
 if TYPE_CHECKING:
+    from monai_weaksup.workflows.adapt import adapt
     from monai_weaksup.workflows.check import check
     from monai_weaksup.workflows.complete import complete
     from monai_weaksup.workflows.demo import demo
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from monai_weaksup.workflows.train import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "check", "complete", "demo", "evaluate", "predict", "simulate", "train"]
+__all__ = ["InputError", "adapt", "check", "complete", "demo", "evaluate", "predict", "simulate", "train"]
 
 
 def __getattr__(name: str) -> Any:

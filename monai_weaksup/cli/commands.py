@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 import monai_weaksup as weaksup
+from monai_weaksup.cli.adapt import adapt
 from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
 from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
 
@@ -166,6 +167,9 @@ def predict(
     from monai_weaksup.reports.predictions import REPORT, VOLUMES
 
     print(plain(f"Predictions: {len(written)} in {out}\nVolumes: {out / VOLUMES}\nReport: {out / REPORT}"))
+
+
+app.command()(adapt)
 
 
 @app.command()

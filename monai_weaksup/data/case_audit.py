@@ -13,6 +13,7 @@ from monai_weaksup.data.annotations import read_annotation, read_boxes, read_cas
 from monai_weaksup.data.bounds import range_of
 from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
 from monai_weaksup.data.findings import Finding, Level
+from monai_weaksup.data.hints import read_hints
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.store import prepare_image
@@ -66,6 +67,11 @@ class CaseFacts:
         """The share of the scan's voxels that is annotated as each channel."""
         return self.voxels / np.prod(self.grid.shape)
 
+    @property
+    def is_full_mask(self) -> bool:
+        """Whether every voxel is annotated."""
+        return bool(self.voxels.sum() == np.prod(self.grid.shape))
+
 
 @dataclass(frozen=True)
 class CaseAudit:
@@ -103,8 +109,10 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
 
     image = attempt(read_case_image, case)
     grid = image.grid if image else attempt(read_grid, case.image)
-    _, layout = (attempt(prepare_image, image, plan, case.image) if image and plan else None) or (None, None)
-    labels = attempt(read_annotation, case, classes, grid) if grid else None
+    prepared = attempt(prepare_image, image, plan, case.image) if image and plan else None
+    hints = attempt(read_hints, case, classes, grid) if grid else None
+    # A case whose bounds contradict its annotation can still be shown.
+    labels = hints.annotation if hints else attempt(read_annotation, case, classes, grid) if grid else None
     boxes = attempt(read_boxes, case, classes) if grid else None
     if grid and len(case.annotations) > 1:  # Reading them together stops at the first bad file.
         alone = (replace(case, annotations=(source,)) for source in case.annotations)
@@ -116,8 +124,8 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
         content = Content(image, Volume(labels, image.affine), boxes)
         facts = _measure(content, len(classes))
         remarks += [*_coverage(case, facts, content, classes), *_against_bounds(case, facts, classes)]
-        if layout and sorted(layout.shape) != sorted(labels.shape):
-            overruled, resampled = attempt(_resample, case, classes, content, layout) or (None, [])
+        if hints and prepared and sorted(prepared[1].shape) != sorted(labels.shape):
+            overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content
@@ -157,28 +165,26 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
     if content.image.data[0].min() == content.image.data[0].max():
         yield "warning", "The scan is blank: all its voxels have one value."
     marked = facts.voxels + facts.boxes > 0
-    is_full = facts.voxels.sum() == content.labels.data.size
     lacking = ", ".join(f"'{classes.names[channel]}'" for channel in np.flatnonzero(~marked))
     if not case.is_supervised:
         yield "note", "It has no annotation, so it is not trained on."
     elif case.annotations and not marked.any():
         yield "warning", "Its annotation is empty. Was it saved before the strokes were?"
-    elif is_full and is_thin(content.labels.data > 0):
+    elif facts.is_full_mask and is_thin(content.labels.data > 0):
         cause = "It counts as a full mask, but looks like strokes, so all that is unpainted is background."
         yield "warning", f"{cause} If it is strokes, set 'unlabelled' to the value of unpainted voxels."
-    elif is_full and lacking:
+    elif facts.is_full_mask and lacking:
         yield "note", f"Its full mask has no {lacking}, which counts as absent."
     elif case.annotations and lacking:
         yield "note", f"Nothing in it is marked as {lacking}, which counts as unknown."
 
 
 def _against_bounds(case: Case, facts: CaseFacts, classes: Classes) -> Iterator[_Remark]:
-    is_full = facts.voxels.sum() == np.prod(facts.grid.shape)
-    for channel, painted_ml in list(enumerate(facts.voxels * facts.grid.voxel_ml))[1:]:
+    for channel in range(1, len(classes)) if facts.is_full_mask else ():
         least, most = range_of(case.bounds, "volume", channel)
-        if painted_ml > most or (is_full and painted_ml < least):
-            marks = f"{painted_ml:.3g} mL is annotated as '{classes.names[channel]}'"
-            yield "warning", f"{marks}, whose volume is said to be {max(least, 0):g} to {most:g} mL."
+        if not least <= (volume_ml := facts.voxels[channel] * facts.grid.voxel_ml) <= most:
+            mask = f"Its full mask has {volume_ml:.3g} mL of '{classes.names[channel]}'"
+            yield "warning", f"{mask}, whose volume is said to be {max(least, 0):g} to {most:g} mL."
 
 
 def _resample(
@@ -186,7 +192,7 @@ def _resample(
 ) -> tuple[np.ndarray, list[_Remark]]:
     """Return the voxels per channel that are overruled on the plan's grid, and what to say about it."""
     is_full = content.labels.data.min() > UNLABELLED
-    after = Volume(read_annotation(case, classes, layout.grid), layout.grid.affine)
+    after = Volume(read_hints(case, classes, layout.grid).annotation, layout.grid.affine)
     overruled, lost = resampling_damage(content.labels, after, len(classes), first=int(is_full))
     remarks: list[_Remark] = []
     for channel in np.flatnonzero(overruled).tolist():

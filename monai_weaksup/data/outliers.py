@@ -56,12 +56,13 @@ def _geometry(cases: Sequence[CaseFacts]) -> Iterator[Outlier]:
     # Sorted, since the order of a file's axes is of no consequence.
     spacing = np.sort([case.grid.spacing for case in cases])
     extent = np.sort([case.grid.spacing * case.grid.shape for case in cases])
-    odd_spacing = unusual(np.log(spacing), np.log(_SIZE_FACTOR))
-    for index in odd_spacing:
-        yield index, "warning", f"Its voxels are {_against_median(spacing, index)}. Is its header right?"
-    for index in unusual(np.log(extent), np.log(_SIZE_FACTOR)):
-        if index not in odd_spacing:
-            yield index, "warning", f"Its field of view is {_against_median(extent, index)}."
+    odd_spacing, odd_extent = (unusual(np.log(sizes), np.log(_SIZE_FACTOR)) for sizes in (spacing, extent))
+    for index in odd_extent:
+        field = f"Its field of view is {_against_median(extent, index)}."
+        voxels = f" Its voxels are {_against_median(spacing, index)}. Is its header right?"
+        yield index, "warning", field + voxels * (index in odd_spacing)
+    for index in sorted({*odd_spacing} - {*odd_extent}):
+        yield index, "note", f"Its voxels are {_against_median(spacing, index)}."
 
 
 def _against_median(sizes_mm: np.ndarray, index: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from monai_weaksup.io import Volume
 from monai_weaksup.reports.pages import read_page, write_page
 from monai_weaksup.reports.pictures import Picture, cut, take_picture
 from monai_weaksup.reports.views import choose_views
-from monai_weaksup.reports.volume_table import VolumeTable
+from monai_weaksup.reports.volume_table import Row, VolumeTable
 from monai_weaksup.reports.volumes import flag_volumes, measure_volumes
 
 VOLUMES = "volumes.csv"
 REPORT = "report.html"
 
 _SUBJECT = "The label maps in this folder"
+_SAVING_INTERVAL = 1.0  # Seconds. Even a process that is killed then leaves nearly all of its rows.
 
 
 class PredictionReport:
@@ -41,11 +43,15 @@ class PredictionReport:
         self.folder, self.plan, self.overwrite = folder, plan, overwrite
         self._lock = FileLock(folder / ".volumes.lock")
         self._pictures: dict[str, Picture] = {}
-        self._read_table()
+        self._unsaved: list[Row] = []
+        self._due = 0.0
+        # Colours follow the table's columns, which may start with the classes of another model.
+        names = list(dict.fromkeys([BACKGROUND, *self._read_table().classes, *plan.class_names[1:]]))
+        self._channels = [names.index(name) for name in plan.class_names[1:]]
         self._read_pictures()
 
     def add(self, case: str, file: Path, image: Volume, labels: Volume, *, adaptation: str = "") -> list[str]:
-        """Put a prediction in the table at once, keep its picture for the page, and return its flags.
+        """Put a prediction in the table, keep its picture for the page, and return its flags.
 
         Args:
             case: The scan's name.
@@ -56,24 +62,21 @@ class PredictionReport:
         """
         volumes_ml = measure_volumes(labels, self.plan)
         flags = flag_volumes(volumes_ml, self.plan)
-        with self._lock:
-            table = self._read_table()
-            table.put(case, file.name, volumes_ml, flags=" ".join(flags), adaptation=adaptation)
-            table.save()
-        # Colours follow the table's columns, which may include the classes of another model.
-        channels = [table.classes.index(name) + 1 for name in self.plan.class_names[1:]]
+        self._unsaved.append(Row(case, file.name, volumes_ml, " ".join(flags), adaptation))
+        if time.monotonic() >= self._due:
+            self._save_table()
         (view,) = choose_views(labels)
         values = cut(view, labels)[..., None]
-        plane = np.select([values == value for value in self.plan.class_values[1:]], channels)
+        plane = np.select([values == value for value in self.plan.class_values[1:]], self._channels)
         self._pictures[file.name] = take_picture(view, image, Volume(plane, view.grid.affine))
         return flags
 
-    def write_page(self, failures: Sequence[str] = ()) -> None:
-        """Write the page if anything was added, naming the scans that could not be predicted."""
+    def finish(self, failures: Sequence[str] = ()) -> None:
+        """Write the table and the page, if anything was added. The page also lists the `failures`."""
         if not self._pictures:
             return
         with self._lock:
-            table = self._read_table()
+            table = self._save_table()
             rows = [table.volumes_in(row) for row in table.rows]
             columns = {name: [row[name] for row in rows if name in row] for name in table.classes}
             write_page(
@@ -87,6 +90,15 @@ class PredictionReport:
                 pictures=self._read_pictures() | self._pictures,
                 failures=failures,
             )
+
+    def _save_table(self) -> VolumeTable:
+        with self._lock:
+            table = self._read_table()
+            for row in self._unsaved:
+                table.put(row)
+            table.save()
+        self._unsaved, self._due = [], time.monotonic() + _SAVING_INTERVAL
+        return table
 
     def _read_table(self) -> VolumeTable:
         return VolumeTable(self.folder / VOLUMES, overwrite=self.overwrite)

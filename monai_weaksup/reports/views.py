@@ -13,7 +13,7 @@ from monai_weaksup.data.cases import UNLABELLED, Box
 from monai_weaksup.data.placement import bounding_box, corners_in, slice_axis
 from monai_weaksup.io import Grid, Volume
 
-_MARGIN = 0.2  # Around the labels, as a share of their width.
+_MARGIN = 0.1  # Around the labels, as a share of their width.
 _LEAST_SHOWN = 0.45  # Of the scan's width, so that a small structure keeps its surroundings.
 
 

@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from monai_weaksup.io import atomic_path, refuse_existing
 
@@ -14,6 +15,24 @@ _LAST_COLUMNS = ["flags", "adaptation"]
 _UNIT = "_ml"
 _FORMULA = re.compile(r"'*[\s=+\-@＝＋－＠]")  # noqa: RUF001 (Excel also takes the full-width signs.)
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
+
+
+class Row(NamedTuple):
+    """What the table says of one prediction.
+
+    Attributes:
+        case: The scan's name.
+        file: The prediction's file name, which identifies the row.
+        volumes_ml: The volume of each class, by name.
+        flags: Sentences on what is implausible.
+        adaptation: A sentence on how the model was adapted.
+    """
+
+    case: str
+    file: str
+    volumes_ml: Mapping[str, float]
+    flags: str = ""
+    adaptation: str = ""
 
 
 class VolumeTable:
@@ -53,19 +72,17 @@ class VolumeTable:
         cells = {name: row.get(name + _UNIT, "") for name in self.classes}
         return {name: float(cell) for name, cell in cells.items() if _NUMBER.fullmatch(cell)}
 
-    def put(
-        self, case: str, file: str, volumes_ml: Mapping[str, float], *, flags: str, adaptation: str
-    ) -> None:
-        """Add the row of the prediction `file`, or bring it up to date."""
-        volumes = {name + _UNIT: f"{ml:.6f}".rstrip("0").rstrip(".") for name, ml in volumes_ml.items()}
+    def put(self, new: Row) -> None:
+        """Add the row of a prediction file, or bring it up to date."""
+        volumes = {name + _UNIT: f"{ml:.6f}".rstrip("0").rstrip(".") for name, ml in new.volumes_ml.items()}
         for column in volumes:
             if column not in self.columns:
                 self.columns.insert(self.columns.index(_LAST_COLUMNS[0]), column)
-        row = next((row for row in self.rows if row["file"] == file), None)
+        row = next((row for row in self.rows if row["file"] == new.file), None)
         if row is None:
             self.rows.append(row := {})
         row |= {name + _UNIT: "" for name in self.classes} | volumes
-        row |= {"case": case, "file": file, "flags": flags, "adaptation": adaptation}
+        row |= {column: getattr(new, column) for column in _FIRST_COLUMNS + _LAST_COLUMNS}
 
     def save(self) -> None:
         """Write the file."""

@@ -68,8 +68,8 @@ def check(
         progress: Told of each case.
 
     Raises:
-        InputError: The dataset file is invalid or has open questions, or an output exists. What is wrong with the
-            scans and annotations is in the result instead.
+        InputError: The dataset file is invalid or has open questions, or an output exists. What is wrong
+            with the scans and annotations is in the result instead.
     """
     device, source, report = choose_device(device), Path(dataset), Path(out) / REPORT
     if source.is_dir() and not any((source / name).is_file() for name in _DATASET_FILES):

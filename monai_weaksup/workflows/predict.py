@@ -74,7 +74,7 @@ def predict(
                     warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=2)
             progress("Predicting", done, len(scans))
     finally:
-        report.write_page(failures)
+        report.finish(failures)
     if 0 < len(failures) < len(scans):
         failures.append(f"The other {len(scans) - len(failures)} of {len(scans)} scans were predicted.")
     if failures:

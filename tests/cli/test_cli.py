@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import subprocess
@@ -73,3 +74,26 @@ def test_bad_input_ends_in_one_message_and_leaves_no_model(weaksup, phantoms, tm
     assert "\n" not in message
     assert all(word in message for word in words)
     assert not (tmp_path / "model").exists()
+
+
+def test_check_asks_at_a_terminal_and_fails_on_an_error(weaksup, phantoms, tmp_path, monkeypatch):
+    for kind in ("images", "labels"):
+        shutil.copytree(phantoms / kind, tmp_path / "data" / kind)
+    message, _ = weaksup("check", tmp_path / "data", "--out", tmp_path / "unasked")
+    assert "is the value 0 unpainted" in message
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n7\n2\n"))
+    for stream in (sys.stdin, sys.stdout):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    status, output = weaksup("check", tmp_path / "data", "--out", tmp_path / "out")
+    assert (status, "0 errors" in output) == (0, True)
+    assert "unlabelled: none" in (tmp_path / "out" / "dataset.yaml").read_text()
+
+    truncate(tmp_path / "data")
+    status, output = weaksup("check", tmp_path / "out" / "dataset.yaml", "--out", tmp_path / "out")
+    assert (status, "patient3.nii.gz is truncated" in output) == (1, True)
+
+
+def test_a_name_cannot_steer_the_terminal(weaksup, tmp_path):
+    message, _ = weaksup("check", tmp_path / "\x1b[2J[red].yaml")
+    assert r"\x1b[2J[red].yaml" in message

@@ -7,12 +7,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from monai_weaksup import InputError
-from monai_weaksup.reports.volume_table import VolumeTable
+from monai_weaksup.reports.volume_table import Row, VolumeTable
 
 
 def put(path, case, volumes, **options):
     table = VolumeTable(path, **options)
-    table.put(case, f"{case}.nii", volumes, flags="", adaptation=case)
+    table.put(Row(case, f"{case}.nii", volumes, adaptation=case))
     table.save()
 
 

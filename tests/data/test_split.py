@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monai_weaksup import InputError
+from monai_weaksup.data import AnnotationSource, Case, Classes, DatasetSpec
+from monai_weaksup.data.split import hold_out_patients
+
+
+def dataset_of(patients):
+    strokes = (AnnotationSource(Path("strokes.nii"), 0),)
+    cases = (Case(f"c{index}", Path("c.nii"), strokes, patient=name) for index, name in enumerate(patients))
+    return DatasetSpec(Path("dataset.yaml"), Classes(("background", "a"), (0, 1)), tuple(cases))
+
+
+@given(st.text("abcdefgh"), st.floats(0.01, 0.99), st.integers(0, 99))
+def test_every_case_lands_on_one_side_with_its_whole_patient(patients, share, seed):
+    dataset = dataset_of(patients + "ab")
+    split = hold_out_patients(dataset, share, seed=seed)
+    trained, held = ({case.patient for case in side} for side in (split.cases, split.validation))
+    assert trained
+    assert held
+    assert trained.isdisjoint(held)
+    assert abs(len(held) - share * len(trained | held)) < 1
+    assert sorted(map(repr, split.cases + split.validation)) == sorted(map(repr, dataset.cases))
+    assert split == hold_out_patients(dataset, share, seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("patients", "share", "message"),
+    [("aa", 0.5, "two patients"), ("ab", 20, "below 1"), ("ab", 0, "above 0")],
+)
+def test_an_impossible_split_is_refused(patients, share, message):
+    with pytest.raises(InputError, match=message):
+        hold_out_patients(dataset_of(patients), share)
