@@ -9,7 +9,7 @@ from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Case, Classes
 from monai_weaksup.data.class_names import require_class
 from monai_weaksup.data.label_mapping import map_labels
 from monai_weaksup.data.markups import draw_markups, read_boxes
-from monai_weaksup.data.placement import corners_in, crop_grid, require_same_place, voxel_transform
+from monai_weaksup.data.placement import corners_in, crop_grid, overlap, require_same_place, voxel_transform
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Format,
@@ -60,8 +60,8 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     for source in sorted(case.annotations, key=lambda source: source.unlabelled is not None):
         channels = _read_source(source, case, classes, image_grid)
         mapped = map_labels(_uncrop(channels, _blank(source), image_grid, grid), grid)
-        if source.unlabelled is None:
-            mapped.clip(min=0, out=mapped)
+        if source.unlabelled is None and (inside := overlap(image_grid, grid)):
+            mapped[inside] = mapped[inside].clip(min=0)  # What was cropped off a full mask is background.
         if source.unlabelled is not None and merged.min() > UNLABELLED:
             for channel in np.setdiff1d(mapped[mapped > 0], merged).tolist():
                 raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
 from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
-from monai_weaksup.data.class_names import markup_name, require_class
+from monai_weaksup.data.class_names import find_class, markup_name, require_class
 from monai_weaksup.data.placement import overlap
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, Grid, Region, Stroke, Volume, read_grid, read_markups, require_format
@@ -59,9 +59,16 @@ def draw_markups(path: Path, case: Case, classes: Classes, image: Grid) -> Volum
 
 
 def _channel(path: Path, mark: Stroke | Region, case: Case, classes: Classes) -> int:
-    return require_class(
-        path, "markup", markup_name(path, case.name, mark.names, classes.names), classes.names
-    )
+    name = markup_name(path, case.name, mark.names, classes.names)
+    channel = require_class(path, "markup", name, classes.names)
+    if not mark.names[0]:  # The hidden labels of a curve's or a box's points outlive its renaming.
+        by_file = find_class(markup_name(path, case.name, (), classes.names), classes.names)
+        if by_file not in (None, channel):
+            raise InputError(
+                f"{path} is named after one class, but its control points are labelled '{name}'. "
+                "Rename the file or the points."
+            )
+    return channel
 
 
 def _sample_lines(corners: np.ndarray) -> np.ndarray:

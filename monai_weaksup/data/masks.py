@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ import numpy as np
 from scipy import ndimage
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
+from monai_weaksup.data.class_names import name_key, require_class
 from monai_weaksup.data.placement import Box
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, read_labels
+from monai_weaksup.io import Volume, read_labels, read_segment_names, read_segmentation
 
 _FEW_CLASSES = 32  # No scan has so few grey levels.
 
@@ -31,12 +32,25 @@ class Structure(NamedTuple):
     region: np.ndarray
 
 
-def read_mask(path: Path) -> Volume:
+def read_mask(path: Path, names: Mapping[int, str] | None = None) -> Volume:
     """Read a full mask.
 
+    Args:
+        path: A label map or a segmentation. A segment named `background` becomes 0.
+        names: Each class's name by its value, to match segments with. By default they keep their own values.
+
     Raises:
-        InputError: The file is no label map, or has values that no class can have, or is an image.
+        InputError: The file is no label map, or has values or names that no class has, or is an image.
     """
+    if segmentation := read_segmentation(path):
+        if names is None:
+            return segmentation.flatten(
+                lambda segment: segment.value * (name_key(segment.name) != BACKGROUND)
+            )
+        values, known = [0, *names], [BACKGROUND, *names.values()]
+        return segmentation.flatten(
+            lambda segment: values[require_class(path, "segment", segment.name, known)]
+        )
     mask = read_labels(path)
     low, high = int(mask.data.min()), int(mask.data.max())
     if low < 0 or high > MAX_LABEL_VALUE:
@@ -47,6 +61,31 @@ def read_mask(path: Path) -> Volume:
     if high > _FEW_CLASSES and _varies_like_an_image(mask.data):
         raise InputError(f"{path} looks like an image, not a mask: most neighbouring voxels differ in value.")
     return mask
+
+
+def number_segments(paths: Sequence[Path]) -> dict[int, str]:
+    """Return a value for each segment name among masks, which is the one that it is first stored under.
+
+    Raises:
+        InputError: Some masks are label maps, and the others do not agree on what their values mean.
+    """
+    files = {path: read_segment_names(path) for path in paths}
+    label_map = next((path for path, segments in files.items() if segments is None), None)
+    values = {BACKGROUND: 0}
+    names: dict[int, str] = {}
+    for path, segments in files.items():
+        foreground = {value: name for value, name in (segments or {}).items() if name_key(name) != BACKGROUND}
+        # A background segment that comes before others has taken the value of one of them.
+        is_shifted = any(value < max(foreground, default=0) for value in {*(segments or ())} - {*foreground})
+        for stored, name in foreground.items():
+            value = values.setdefault(name_key(name), max(names) + 1 if stored in names else stored)
+            names.setdefault(value, name)
+            if label_map and (value != stored or is_shifted):
+                raise InputError(
+                    f"{path} stores '{name}' as {stored}, which may be another class in {label_map}. "
+                    "Name each value's class, or save both sides as segmentations, which pair by name."
+                )
+    return names
 
 
 def class_boxes(mask: np.ndarray) -> dict[int, Box]:

@@ -1,4 +1,4 @@
-"""Giving each annotation to its image, by name."""
+"""Giving each annotation to its image."""
 
 from __future__ import annotations
 
@@ -7,7 +7,15 @@ from pathlib import Path
 
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import channel_paths, find_scans, match_name, numbered_channels, scan_name
+from monai_weaksup.io import (
+    channel_paths,
+    find_scans,
+    match_name,
+    numbered_channels,
+    referenced_series,
+    scan_attribute,
+    scan_name,
+)
 
 _LISTED_FILES = 5
 
@@ -37,10 +45,11 @@ def make_cases(
     Raises:
         InputError: An annotation has no image, or is an image.
     """
-    _require_images([source.path for source in sources], images)
+    owners = _by_reference([source.path for source in sources], images)
+    _require_images([source.path for source in sources if source.path not in owners], images)
     annotations: dict[str, list[AnnotationSource]] = {name: [] for name in images}
     for source in sources:
-        annotations[pair_with_image(source.path, images)].append(source)
+        annotations[owners.get(source.path) or pair_with_image(source.path, images)].append(source)
     return [
         Case(name, image, tuple(annotations[name]), other_channels=tuple(channel_paths(image, channels)[1:]))
         for name, image in images.items()
@@ -59,6 +68,15 @@ def pair_with_image(annotation: Path, images: Mapping[str, Path]) -> str:
     if annotation.samefile(images[name]):
         raise InputError(f"{annotation} is both an image and an annotation. Keep them in separate folders.")
     return name
+
+
+def _by_reference(annotations: Iterable[Path], images: Mapping[str, Path]) -> dict[Path, str]:
+    """Return the image of each DICOM SEG that references exactly one, whatever the file is called."""
+    references = {path: series for path in annotations if (series := referenced_series(path))}
+    names: dict[str, list[str]] = {}
+    for name, image in images.items() if references else ():
+        names.setdefault(scan_attribute(image, "SeriesInstanceUID"), []).append(name)
+    return {path: names[series][0] for path, series in references.items() if len(names.get(series, ())) == 1}
 
 
 def _require_images(annotations: Iterable[Path], images: Mapping[str, Path]) -> None:

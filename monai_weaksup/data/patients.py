@@ -9,8 +9,7 @@ from dataclasses import replace
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Format, require_format
-from monai_weaksup.io.dicom.series import read_patient
+from monai_weaksup.io import scan_attribute
 
 _EVIDENT = re.compile(
     r"^sub-[a-z0-9]+|^(?:.*?[-_. ])?(?:patient|pat|pt|subject|subj|sub|case)[-_ ]?\d+(?=[-_. ]|$)",
@@ -39,7 +38,7 @@ def with_patients(cases: Sequence[Case], rule: str | Mapping[str, Sequence[str]]
 
 
 def _evident(cases: Sequence[Case]) -> list[str]:
-    identifiers = [_dicom_patient(case) for case in cases]
+    identifiers = [scan_attribute(case.image, "PatientID") for case in cases]
     if len(set(identifiers) - {""}) < 2:  # Some anonymisers give everybody the same ID.
         identifiers = [""] * len(cases)
     names = [match[0] if (match := _EVIDENT.match(case.name)) else case.name for case in cases]
@@ -49,13 +48,6 @@ def _evident(cases: Sequence[Case]) -> list[str]:
         first.setdefault(identifier, name) if identifier else name
         for identifier, name in zip(identifiers, names, strict=True)
     ]
-
-
-def _dicom_patient(case: Case) -> str:
-    try:
-        return read_patient(case.image) if require_format(case.image) is Format.DICOM else ""
-    except InputError:
-        return ""  # Reading the scan will name the fault, together with those of the other cases.
 
 
 def _matched(name: str, pattern: str) -> str:

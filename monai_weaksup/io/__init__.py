@@ -2,6 +2,7 @@
 
 from monai_weaksup.io.channels import channel_paths, numbered_channels
 from monai_weaksup.io.checks import MAX_VOXELS
+from monai_weaksup.io.dicom.identity import referenced_series, scan_attribute
 from monai_weaksup.io.formats import Format, require_format, scan_name
 from monai_weaksup.io.markups import Region, Stroke, read_markups, write_boxes
 from monai_weaksup.io.outputs import atomic_path, refuse_existing
@@ -41,9 +42,11 @@ __all__ = [
     "read_markups",
     "read_segment_names",
     "read_segmentation",
+    "referenced_series",
     "refuse_existing",
     "require_format",
     "require_writable",
+    "scan_attribute",
     "scan_name",
     "stored_files",
     "write_boxes",

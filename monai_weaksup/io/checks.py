@@ -48,7 +48,7 @@ def require_sane_header(path: Path, shape: Sequence[int], affine: np.ndarray) ->
         raise InputError(f"{path} has no usable geometry: its affine is singular or not finite.")
 
 
-def refuse_time_series(path: Path, volumes: int) -> NoReturn:
+def refuse_time_series(path: Path, volumes: int | str) -> NoReturn:
     """Raise the `InputError` for a scan that holds several volumes."""
     raise InputError(f"{path} is a time series of {volumes} volumes. Save each as a scan of its own.")
 

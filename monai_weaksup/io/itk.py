@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +45,8 @@ def read_volume(path: Path, dtype: type | None) -> Volume:
     reader = _open(path)
     grid = _grid(reader)
     with _explain_failure(path):
+        if split_suffix(path)[1] is Format.METAIMAGE:
+            _verify_checksum(path)
         data = np.asarray(SimpleITK.GetArrayFromImage(reader.Execute()), dtype)
     return Volume(data.reshape(*grid.shape[::-1], -1).T, grid.affine)
 
@@ -80,15 +84,28 @@ def _image_io(path: Path) -> str:
 
 def _cause(error: RuntimeError) -> str:
     """Return the last line of ITK's message. The others tell where in its source it was raised."""
-    return str(error).strip().splitlines()[-1].removeprefix("[nrrd] ")
+    return re.sub(r"^(\[nrrd\] |.*\(0x\w+\): )", "", str(error).strip().splitlines()[-1])
+
+
+def _verify_checksum(path: Path) -> None:
+    """Inflate a MetaImage's voxels if they are compressed. ITK returns garbage where that fails."""
+    with path.open("rb") as file:
+        header = b"".join(itertools.takewhile(lambda line: not _DATA_FILE.match(line), file))
+        if re.search(rb"^CompressedData *= *[Tt1]", header, re.MULTILINE):
+            packed = b"".join(map(Path.read_bytes, detached_data(path))) or file.read()
+            zlib.decompress(packed, wbits=32 + zlib.MAX_WBITS)  # With a zlib or a gzip header.
 
 
 @contextmanager
 def _explain_failure(path: Path) -> Iterator[None]:
-    with explain_failure(path, "MetaImage" if split_suffix(path)[1] is Format.METAIMAGE else "NRRD"):
+    with explain_failure(
+        path, "MetaImage" if split_suffix(path)[1] is Format.METAIMAGE else "NRRD", zlib.error
+    ):
         try:
             yield
         except RuntimeError as error:
+            if "number of domain axes" in str(error):
+                refuse_time_series(path, "several")
             raise ValueError(_cause(error)) from error
 
 

@@ -28,15 +28,17 @@ class _Entry(NamedTuple):
 
 
 def read_names(path: Path) -> dict[int, str] | None:
-    """Read each segment's name by its value, or None if the header lists no segments."""
+    """Read each segment's name by its value, or None for a plain NRRD file."""
     entries = _read_entries(path)
-    return dict(zip(_values(entries), (entry.name for entry in entries), strict=True)) if entries else None
+    if entries is None:
+        return None
+    return dict(zip(_values(entries), (entry.name for entry in entries), strict=True))
 
 
 def read_segmentation(path: Path) -> Segmentation | None:
-    """Read the segments, or None if the header lists none."""
+    """Read the segments, or None for a plain NRRD file."""
     entries = _read_entries(path)
-    if not entries:
+    if entries is None:
         return None
     volume = itk.read_volume(path, None)
     layers = whole_numbers(path, volume.data)
@@ -76,7 +78,7 @@ def write_segmentation(path: Path, volume: Volume, names: Mapping[int, str]) -> 
     itk.write_volume(path, volume, fields)
 
 
-def _read_entries(path: Path) -> list[_Entry]:
+def _read_entries(path: Path) -> list[_Entry] | None:
     fields = itk.read_fields(path)
     for kind in {fields.get(key, _BINARY) for key in _REPRESENTATION_KEYS} - {_BINARY}:
         raise InputError(f"{path} holds a {kind.lower()}. Save it from Slicer as a binary labelmap.")
@@ -89,6 +91,8 @@ def _read_entries(path: Path) -> list[_Entry]:
         return _Entry(name or identifier or "", int(layer or default_layer), int(value) if value else None)
 
     indices = {int(match[1]) for match in map(_SEGMENT_KEY.fullmatch, fields) if match}
+    if not indices:  # Without any segment Slicer saves one voxel. A label map may merely have kept its keys.
+        return [] if fields.keys() & _REPRESENTATION_KEYS and itk.read_grid(path).shape == (1, 1, 1) else None
     with explain_failure(path, "a Slicer segmentation"):
         return [entry(index) for index in sorted(indices)]
 

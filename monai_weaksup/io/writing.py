@@ -88,7 +88,7 @@ def require_writable(path: Path, *, like: Path) -> None:
         if require_format(like) is not Format.DICOM:
             raise InputError(f"{like} is not DICOM, so a DICOM SEG has no series to reference.")
         if find_spec("highdicom") is None:
-            raise InputError(f"{path} cannot be written: DICOM SEG needs highdicom. {INSTALL_EXTRA}")
+            raise InputError(f"{path} cannot be written: DICOM SEG needs highdicom. Run `{INSTALL_EXTRA}`.")
 
 
 def _require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.cases import MAX_LABEL_VALUE, AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case, Classes
 from monai_weaksup.data.completion import complete_strokes
+from monai_weaksup.data.lone_strokes import Palette, read_palette
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, read_image, read_labels, refuse_existing, write_volume
+from monai_weaksup.io import Volume, read_image, refuse_existing, require_writable, scan_name, write_labels
 from monai_weaksup.ops import random_walker
-
-_MOST_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,13 @@ def complete(
 
     Args:
         image: The scan.
-        annotation: Its strokes, as a label map.
-        out: The mask to write, on the scan's grid. Background is 0 and the other classes keep their values.
-        model: A trained bundle. The strokes then use its class values, and need only mark its mistakes.
-        background: The value of background strokes. By default it is 0 if that was painted, else the
-            one value that `model` has no class for, else the value that surrounds the others.
+        annotation: Its strokes: a label map, a segmentation or markups.
+        out: The mask to write, on the scan's grid and in the format of its suffix. Background is 0 and
+            the other classes keep their values.
+        model: A trained bundle. The strokes then use its class values or names, and need only mark its
+            mistakes.
+        background: The value of background strokes. By default it is 0 if that was painted, else that of
+            strokes named so, else the one that `model` has no class for, else the one around the rest.
         unlabelled: The value of unpainted voxels. By default it is the one that fills most of the file.
         device: Where the model runs. None prefers a GPU.
         overwrite: Replace `out`, unless it is one of the inputs.
@@ -59,81 +60,51 @@ def complete(
         InputError: A file is unusable, or what its values mean is not clear.
     """
     image, annotation, out = Path(image), Path(annotation), Path(out)
-    scan, (painted, unlabelled) = read_image(image), _painted_values(annotation, unlabelled)
+    scan, palette = read_image(image), read_palette(annotation, scan_name(image), unlabelled)
     if out.exists() and (out.samefile(image) or out.samefile(annotation)):
         raise InputError(f"{out} is one of the inputs. Write the mask to another file.")
     refuse_existing([out], overwrite)
-    case = Case(image.name, image, (AnnotationSource(annotation, unlabelled),))
-    if background is None and 0 in painted:
-        background = 0
-    if model is None:
-        mask, background = _spread(scan, case, painted, background)
-    else:
-        mask, background = _correct(scan, case, painted, background, Path(model), device)
-    write_volume(out, Volume(mask, scan.affine), like=image)
-    return Completion(unlabelled, background)
-
-
-def _painted_values(annotation: Path, unlabelled: int | None) -> tuple[list[int], int]:
-    """Return the values of the strokes, and the value of the rest."""
-    labels = read_labels(annotation).data.ravel()
-    if unlabelled is None:
-        unlabelled = int(np.median(labels[:: len(labels) // 10_007 + 1]))
-    strokes = labels[labels != unlabelled]
-    painted = np.unique(strokes).tolist()
-    if len(painted) > _MOST_VALUES or not all(0 <= value <= MAX_LABEL_VALUE for value in painted):
-        raise InputError(f"{annotation} has {len(painted)} values from {painted[0]} up. Is it an image?")
-    if len(strokes) > len(labels) / 2 and unlabelled in labels:
-        raise InputError(f"No value fills most of {annotation}. Say which is unpainted, with --unlabelled.")
-    return painted, unlabelled
-
-
-def _spread(scan: Volume, case: Case, painted: list[int], background: int | None) -> tuple[np.ndarray, int]:
-    """Return the mask that the strokes alone give, and the background's value."""
-    path = case.annotations[0].path
-    if len(painted) < 2 or background not in (None, *painted):
-        raise InputError(
-            f"{path} has strokes of the values {painted}. Paint a structure and the background too."
-        )
+    require_writable(out, like=image)
+    case = Case(scan_name(image), image, (AnnotationSource(annotation, palette.unlabelled),))
     if background is None:
-        background = _surrounding_value(path, painted)
-    values = (0, *(value for value in painted if value != background))
-    seeds = read_annotation(case, Classes(tuple(map(str, values)), values, background), scan.grid)
-    channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
-    return np.array(values, np.min_scalar_type(max(values))).take(channels), background
-
-
-def _surrounding_value(annotation: Path, painted: list[int]) -> int:
-    """Return the value whose strokes pass around all the others, which need only hold within slices."""
-    labels = read_labels(annotation).data
-    voxels = {value: np.argwhere(labels == value) for value in painted}
-    for value, own in voxels.items():
-        others = np.concatenate([voxels[other] for other in painted if other != value])
-        low, high = np.percentile(others, [5, 95], axis=0)
-        margins = np.minimum(low - own.min(0), own.max(0) - high)
-        if margins.min() >= 0 and np.count_nonzero(margins > 0) >= 2:
-            return value
-    raise InputError(f"No strokes in {annotation} surround the others. Say which are the --background.")
+        background = palette.background
+    if model is None:
+        classes = palette.classes(background)
+        seeds = read_annotation(case, classes, scan.grid)
+        channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
+    else:
+        classes, channels = _correct(scan, case, palette, background, Path(model), device)
+    mask = np.array(classes.values, np.min_scalar_type(max(classes.values))).take(channels)
+    names = dict(zip(classes.values, classes.names, strict=True))
+    write_labels(out, Volume(mask, scan.affine), like=image, names=names)
+    return Completion(palette.unlabelled, classes.painted_background)
 
 
 def _correct(
     scan: Volume,
     case: Case,
-    painted: list[int],
+    palette: Palette,
     background: int | None,
     model: Path,
     device: str | torch.device | None,
-) -> tuple[np.ndarray, int | None]:
-    """Return a model's prediction as the strokes correct it, and the background's value."""
+) -> tuple[Classes, np.ndarray]:
+    """Return a model's classes, and its prediction of their channels as the strokes correct it."""
     from monai_weaksup.bundle import Model  # Importing MONAI takes longer than completing a scan.
 
     loaded = Model(model, device=device, probabilities=True)
     names, values = loaded.plan.classes.names, loaded.plan.classes.values
-    if background is None:
-        background = next((value for value in painted if value not in values), None)
-    if taken := {background, case.annotations[0].unlabelled} & set(values[1:]):
-        raise InputError(f"{taken.pop()} is a class of {model}, so it cannot mean background or unpainted.")
-    seeds = read_annotation(case, Classes(names, values, background), scan.grid)
+    if palette.is_named:
+        if background in palette.names:
+            names = (palette.names[background], *names[1:])
+    else:
+        if background is None:
+            background = next((value for value in palette.names if value not in values), None)
+        if taken := {background, palette.unlabelled} & set(values[1:]):
+            raise InputError(
+                f"{taken.pop()} is a class of {model}, so it cannot mean background or unpainted."
+            )
+    classes = Classes(names, values, background)
+    seeds = read_annotation(case, classes, scan.grid)
     corrected = random_walker(
         torch.from_numpy(scan.data),
         torch.from_numpy(seeds),
@@ -141,4 +112,4 @@ def _correct(
         spacing=tuple(scan.grid.spacing),
         prior=loaded.predict(case.image)["probabilities"].as_tensor(),
     )
-    return np.array(values, np.int32)[corrected.max(0).indices.numpy()], background
+    return classes, corrected.max(0).indices.numpy()

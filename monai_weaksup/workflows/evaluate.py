@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from monai_weaksup.data.label_mapping import map_labels
-from monai_weaksup.data.masks import name_classes, read_mask
+from monai_weaksup.data.masks import name_classes, number_segments, read_mask
 from monai_weaksup.data.metrics import Score, score_masks
 from monai_weaksup.data.placement import bounding_box, crop_grid, extend_grid, require_same_place
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, find_scans, match_name, scan_name
+from monai_weaksup.io import Volume, find_masks, match_name, scan_name
 from monai_weaksup.workflows.evaluation import Evaluation
 
 
@@ -27,16 +27,18 @@ def evaluate(
 ) -> Evaluation:
     """Score predictions by Dice, 95% Hausdorff distance, surface Dice and volume error.
 
-    Files pair by name and are aligned by affine, at the reference's spacing. A class that both masks
-    of a case lack is not scored there. One that a single mask has scores 0 and has no distance.
+    Files pair by name and are aligned by affine, at the reference's spacing. Segments pair by name with
+    each other, and by value with label maps. A class that both masks of a case lack is not scored there.
+    One that a single mask has scores 0 and has no distance.
 
     Args:
-        predictions: A label map or a folder of them.
+        predictions: A label map or a segmentation, or a folder of them.
         references: A full mask or a folder of them. Two single files pair whatever their names.
         tolerance_mm: How far apart two surfaces may be and still agree, for surface Dice.
         missing_as_empty: Score a reference without a prediction as if nothing was found, instead of
             leaving it out of the means. Either way the result's `notes` say so.
-        class_names: Names for the label values, instead of `class_1` and so on.
+        class_names: Names for the label values, instead of `class_1` and so on. Segments must then
+            have these names, and their own values do not count.
 
     Raises:
         InputError: A file is not a mask or lies elsewhere than its partner, no names pair, or all
@@ -54,8 +56,10 @@ def evaluate(
             f"No name in {predictions} (such as {next(iter(predicted))}) pairs with one in {references} "
             f"(such as {next(iter(true))})."
         )
+    paired = [path for name, prediction in pairs.items() for path in (true[name], predicted[prediction])]
+    class_names = class_names or number_segments([*paired, *(true.values() if missing_as_empty else ())])
     scores = {
-        name: _score_files(predicted[pairs[name]] if name in pairs else None, path, tolerance_mm)
+        name: _score_files(predicted[pairs[name]] if name in pairs else None, path, class_names, tolerance_mm)
         for name, path in true.items()
         if name in pairs or missing_as_empty
     }
@@ -72,7 +76,7 @@ def evaluate(
 
 
 def _scans_by_name(path: Path | str) -> dict[str, Path]:
-    return {scan_name(scan): scan for scan in find_scans([Path(path)])}
+    return {scan_name(scan): scan for scan in find_masks([Path(path)])}
 
 
 def _pair(predicted: Mapping[str, Path], true: Mapping[str, Path]) -> dict[str, str]:
@@ -93,13 +97,19 @@ def _match_suffixed(scans: Mapping[str, Path], others: Mapping[str, Path]) -> di
     return matches
 
 
-def _score_files(prediction_path: Path | None, reference_path: Path, tolerance_mm: float) -> dict[int, Score]:
-    reference = read_mask(reference_path)
+def _score_files(
+    prediction_path: Path | None, reference_path: Path, names: Mapping[int, str], tolerance_mm: float
+) -> dict[int, Score]:
+    reference = read_mask(reference_path, names)
     if prediction_path is None:
         prediction = Volume(np.zeros_like(reference.data), reference.affine)
     else:
-        prediction = read_mask(prediction_path)
-        require_same_place(prediction_path, prediction.grid, reference_path, reference.grid)
+        prediction = read_mask(prediction_path, names)
+        # Slicer saves an empty segmentation as one voxel, which lies anywhere.
+        if reference.data.size == 1 and not reference.data.any():
+            reference = Volume(np.zeros_like(prediction.data), prediction.affine)
+        if prediction.data.size > 1 or prediction.data.any():
+            require_same_place(prediction_path, prediction.grid, reference_path, reference.grid)
     # A cropped reference must not hide what was predicted beyond it.
     box = bounding_box(prediction.data > 0)
     grid = extend_grid(reference.grid, crop_grid(prediction.grid, box)) if box else reference.grid

@@ -42,6 +42,7 @@ def read(tmp_path):
         pytest.param([([0, 1, 7, 0], None)], [0, 1, 2, 0], id="full mask"),
         pytest.param([([3, 7, 1, 0], 0, 3, -1)], [U, 1, 2, 0], id="reversed"),
         pytest.param([([1, 7], 0, 1)], [U, 1, 2, U], id="cropped"),
+        pytest.param([([1, 7], None, 1)], [0, 1, 2, 0], id="cropped full mask"),
         pytest.param([([0, 0, 1, 7, 0, 0], None, -1)], [0, 1, 2, 0], id="background beyond the image"),
         pytest.param([([1, 1, 0, 0], 0), ([0, 3, 7, 0], 0)], [1, 0, 2, U], id="later strokes win"),
         pytest.param([([3, 0, 0, 7], 0), ([1, 1, 7, 0], None)], [0, 1, 2, 2], id="strokes correct a mask"),

@@ -81,6 +81,13 @@ def test_names_that_look_like_other_types_stay_text(load):
         ("tail: 7", "tail: 1.5", "classes.tail: .*integer.*1.5"),
         ("tail: 7", "tail: -2", "classes.tail: .*greater"),
         (", tail: 7, body: 1", "", "besides the background"),
+        ("strokes", "[others, masks, others]", "a100.nii.gz pairs with no image, nor do a100"),
+        (TEXT, TEXT + "channels: [_a, _a]", "channels: expected a different end"),
+        (TEXT, TEXT + "patients: '('", "patients: expected a regular expression"),
+        (TEXT, TEXT + "patients: 'a.'", "no patient in the name 'b'"),
+        (TEXT, TEXT + "patients: {x: [a11]}", "'a11' is no case"),
+        (TEXT, TEXT + "patients: {x: a1, y: a1}", "belongs to both"),
+        (TEXT, TEXT + "validation: {images: images, references: masks}", "a1.nii.gz has no reference"),
         (TEXT, TEXT + "modality: pet", "modality: .*'mr' or 'ct'"),
         (TEXT, TEXT + "priors: {tial: {volume_ml: [1, 2]}}", r"Did you mean 'tail'\?"),
         (TEXT, TEXT + "priors: {tail: {volume: [1, 2]}}", r"Did you mean 'volume_ml'\?"),
@@ -100,3 +107,55 @@ def test_an_unreadable_file_is_named(load, tmp_path):
         load_dataset(tmp_path / "absent.yaml")
     with pytest.raises(InputError, match="UTF-8"):
         load(TEXT.replace("tail", "côté"), "cp1252")
+
+
+def touch(folder, names):
+    folder.mkdir(exist_ok=True)
+    for name in names.split():
+        (folder / f"{name}.nii").touch()
+
+
+@pytest.mark.parametrize(
+    ("names", "key", "expected"),
+    [
+        ("a1_t1 a1_flair", "channels: [_t1, _flair]", {"a1": ["a1_t1", "a1_flair"]}),
+        ("a1_0000 a1_0001", "", {"a1": ["a1_0000", "a1_0001"]}),
+        ("a1_0000", "", {"a1": ["a1_0000"]}),
+    ],
+)
+def test_channels_make_one_case(load, tmp_path, names, key, expected):
+    touch(tmp_path / "scans", names)
+    cases = load(TEXT.replace(": images", ": scans") + key).cases
+    assert {
+        case.name: [path.stem for path in (case.image, *case.other_channels)] for case in cases
+    } == expected
+
+
+def test_numbered_cases_are_not_channels(load, tmp_path):
+    for folder in ("scans", "drawn"):
+        touch(tmp_path / folder, "t1_0000 t1_0001")
+    cases = load(TEXT.replace(": images", ": scans").replace("strokes", "drawn")).cases
+    assert [(case.name, case.other_channels) for case in cases] == [("t1_0000", ()), ("t1_0001", ())]
+
+
+def test_patients_are_evident_from_common_names(load, tmp_path):
+    touch(tmp_path / "images", "patient001_frame01 patient001_frame12 site1_007 sub-ab_ses-2 compat12_a")
+    patients = [case.patient for case in load(TEXT).cases]
+    assert patients == ["a1", "a10", "b", "compat12_a", "patient001", "patient001", "site1_007", "sub-ab"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"), [("'^[a-z]'", "a a b"), (r"'(.)\d*$'", "a a b"), ("{jo: [a1, b]}", "jo a10 jo")]
+)
+def test_patients_follow_a_pattern_or_a_list(load, rule, expected):
+    assert [case.patient for case in load(f"{TEXT}patients: {rule}").cases] == expected.split()
+
+
+def test_validation_cases_have_full_masks_and_are_not_trained_on(load, tmp_path):
+    touch(tmp_path / "held", "v")
+    touch(tmp_path / "truth", "v_manual")
+    spec = load(TEXT + "validation: {images: held, references: truth}")
+    assert [case.annotations for case in spec.validation] == [
+        (AnnotationSource(tmp_path / "truth/v_manual.nii", None),)
+    ]
+    assert spec.cases == load(TEXT).cases

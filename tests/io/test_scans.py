@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from monai_weaksup.errors import InputError
@@ -46,3 +49,10 @@ def test_wrong_inputs_are_named(tmp_path, files, given, cause):
 )
 def test_the_longest_name_up_to_a_separator_matches(name, expected):
     assert match_name(name, {"case1", "case1_t2"}) == expected
+
+
+def test_importing_io_loads_no_heavy_library():
+    """pydicom is not among them, since nibabel imports it wherever it is installed."""
+    heavy = "{'SimpleITK', 'highdicom', 'torch', 'scipy.ndimage'}"
+    script = f"import sys, monai_weaksup.io; print(*{heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

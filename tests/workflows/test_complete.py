@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from nibabel.affines import apply_affine
 
 from monai_weaksup import InputError, complete, evaluate, predict
-from monai_weaksup.io import Volume, read_labels, write_volume
+from monai_weaksup.io import Volume, read_labels, read_segment_names, write_labels, write_volume
 
 NAME = "patient0.nii.gz"
 
@@ -51,3 +52,29 @@ def test_a_stroke_corrects_a_prediction_around_it_and_spares_the_rest(model, pha
     complete(phantoms / "images" / NAME, tmp_path / "strokes.nii", out=tmp_path / NAME, model=model)
     assert (read_labels(tmp_path / NAME).data == 2).sum() < 0.2 * (before.data == 2).sum()
     assert evaluate(tmp_path / NAME, path).classes["class_1"].dice > 0.85
+
+
+@pytest.mark.parametrize("background", ["Background", "Segment_3"])
+def test_named_strokes_give_the_same_mask_with_their_names(phantoms, tmp_path, background):
+    image, strokes = phantoms / "images" / NAME, phantoms / "scribbles" / NAME
+    named = tmp_path / "strokes.seg.nrrd"
+    write_labels(named, read_labels(strokes), like=image, names={1: "body", 2: "tail", 3: background})
+    complete(image, strokes, out=tmp_path / "a.nii")
+    complete(image, named, out=tmp_path / "b.seg.nrrd")
+    np.testing.assert_array_equal(
+        read_labels(tmp_path / "b.seg.nrrd").data, read_labels(tmp_path / "a.nii").data
+    )
+    assert read_segment_names(tmp_path / "b.seg.nrrd") == {1: "body", 2: "tail"}
+
+
+def test_points_give_the_mask_of_the_voxels_that_they_lie_in(phantoms, tmp_path):
+    image, strokes = phantoms / "images" / NAME, read_labels(phantoms / "scribbles" / NAME)
+    rows = [
+        f"1,{x},{y},{z},0,0,0,1,1,1,0,{name}-{number}\n"
+        for value, name in [(3, "background"), (1, "body"), (2, "tail")]
+        for number, (x, y, z) in enumerate(apply_affine(strokes.affine, np.argwhere(strokes.data == value)))
+    ]
+    (tmp_path / "points.fcsv").write_text("".join(["# CoordinateSystem = RAS\n", *rows]))
+    complete(image, tmp_path / "points.fcsv", out=tmp_path / "a.nii")
+    complete(image, phantoms / "scribbles" / NAME, out=tmp_path / "b.nii")
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.nii").data, read_labels(tmp_path / "b.nii").data)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from monai_weaksup.errors import InputError
+from monai_weaksup.io import Volume, write_labels
 from monai_weaksup.workflows.evaluate import evaluate
 
 
@@ -106,3 +107,28 @@ def test_a_subset_of_real_masks_is_scored_and_says_so(shared_data):
     result = evaluate(labels / "hippocampus_007.nii.gz", labels)
     assert result.mean_dice == 1
     assert "50 of 51" in result.notes[0]
+
+
+def save_named(path, values, names):
+    """Save two cubes, the second of them larger, with `values` and under `names`."""
+    mask = np.zeros((16, 8, 8), np.int16)
+    mask[:2], mask[8:] = values
+    nib.save(nib.Nifti1Image(mask, np.eye(4)), like := path.with_name("scan.nii"))
+    write_labels(path, Volume(mask, np.eye(4)), like=like, names=dict(zip(values, names, strict=True)))
+    return path
+
+
+def test_segments_pair_by_name_with_each_other_and_by_value_with_label_maps(tmp_path):
+    plain = save_named(tmp_path / "a.mha", (1, 7), "ab")
+    named = save_named(tmp_path / "b.seg.nrrd", (1, 7), ("left lung", "liver"))
+    swapped = save_named(tmp_path / "c.seg.nrrd", (7, 1), ("Left_Lung", "Liver"))
+    for prediction in (plain, swapped):
+        result = evaluate(prediction, named)
+        assert (result.mean_dice, result.class_names) == (1, ("left lung", "liver"))
+    assert evaluate(plain, swapped, class_names={1: "left lung", 7: "liver"}).mean_dice == 1
+
+
+def test_segments_whose_values_are_in_doubt_are_not_scored_against_a_label_map(tmp_path):
+    shifted = save_named(tmp_path / "b.seg.nrrd", (1, 2), ("background", "liver"))
+    with pytest.raises(InputError, match=r"b\.seg\.nrrd stores 'liver' as 2"):
+        evaluate(save_named(tmp_path / "a.nii", (0, 1), "ab"), shifted)

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import highdicom
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, config
+from pydicom.datadict import dictionary_VR
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
+from pydicom.valuerep import validate_value
 
 from monai_weaksup import __version__
 from monai_weaksup.errors import InputError
@@ -22,7 +24,7 @@ from monai_weaksup.io.volume import Volume
 
 _PRODUCT = "monai_weaksup"
 _SERIES_NUMBER = 300  # Lists it after the series that a scanner made.
-# A SEG must have these, though they may be empty. Anonymisers remove them.
+# A SEG must have these, though they may be empty. Anonymisers remove them, or fill them with words.
 _MAY_BE_EMPTY = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
@@ -39,31 +41,29 @@ def write_segmentation(path: Path, volume: Volume, like: Path, names: Mapping[in
         InputError: The series is unreadable or cannot be referenced, or a name does not fit in DICOM.
     """
     series = read_series(like)
-    sources = _source_images(like, series)
     numbers = np.zeros(max(names) + 1, np.min_scalar_type(len(names)))
     numbers[list(names)] = np.arange(1, len(names) + 1)
     frames = numbers[volume.data.T]
-    if len(sources) == 1:  # The frames of one file go in that file's order.
-        frames = frames[np.argsort([frame.number for frame in series.frames])]
+    if "NumberOfFrames" in series.frames[0].header:  # The frames of one file go in that file's order.
+        frames = frames[np.argsort([frame.number for frame in series.frames], kind="stable")]
     try:
         with warnings.catch_warnings():
-            # highdicom would print the patient's name for having one component, as pseudonyms do.
-            warnings.filterwarnings("ignore", message="(?s).*intended person name")
-            segmentation = _encode(sources, frames, series, names)
+            # Warnings about the source's values would print them, the patient's name included.
+            warnings.simplefilter("ignore", UserWarning)
+            segmentation = _encode(_source_images(series), frames, names)
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"No DICOM SEG can be made for {like}: {str(error).rstrip('.')}.") from error
     segmentation.save_as(path)
 
 
 def _encode(
-    sources: Sequence[Dataset], frames: np.ndarray, series: Series, names: Mapping[int, str]
+    sources: Sequence[Dataset], frames: np.ndarray, names: Mapping[int, str]
 ) -> highdicom.seg.Segmentation:
     return highdicom.seg.Segmentation(
         source_images=sources,
         pixel_array=frames,
         segmentation_type=highdicom.seg.SegmentationTypeValues.BINARY,
         segment_descriptions=[_describe(number, *item) for number, item in enumerate(names.items(), 1)],
-        pixel_measures=_pixel_measures(series),
         omit_empty_frames=False,
         series_instance_uid=highdicom.UID(),
         series_number=_SERIES_NUMBER,
@@ -79,28 +79,52 @@ def _encode(
     )
 
 
-def _source_images(like: Path, series: Series) -> Sequence[Dataset]:
-    """Return the series' headers, with what an anonymiser may have removed filled in."""
+def _source_images(series: Series) -> Sequence[Dataset]:
+    """Return the series' headers, with what an anonymiser may have removed or spoilt made valid."""
     sources = list({frame.path: frame.header for frame in series.frames}.values())
     for source in sources:
         for keyword in _REFERENCED:
             if not source.get(keyword):
-                raise InputError(f"{like} has no {keyword}, so a DICOM SEG cannot reference it.")
+                raise ValueError(f"it has no {keyword} to reference")
         source.decode()  # Its text is about to be written in another character set.
         for keyword in _MAY_BE_EMPTY:
-            source.setdefault(keyword, None)
+            if not _is_valid(source, keyword):
+                source.add_new(keyword, dictionary_VR(keyword), None)
         for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
             if not source.get(keyword):
                 setattr(source, keyword, generate_uid(entropy_srcs=[keyword, source.SeriesInstanceUID]))
+    _unify_geometry(sources, series)
     return sources
 
 
-def _pixel_measures(series: Series) -> highdicom.PixelMeasuresSequence:
+def _is_valid(source: Dataset, keyword: str) -> bool:
+    if keyword not in source:
+        return False
+    text = str(source.get(keyword) or "")
+    try:
+        validate_value(dictionary_VR(keyword), text, config.RAISE)
+    except ValueError:
+        return False
+    return keyword != "PatientSex" or text in {"M", "F", "O"}
+
+
+def _unify_geometry(sources: Sequence[Dataset], series: Series) -> None:
+    """State one spacing and orientation in all headers, which is where highdicom takes them from.
+
+    Scanners leave the distance between slices out, and vary the last digits from one slice to the next.
+    """
     first = series.frames[0]
-    between_columns, between_rows = np.linalg.norm(first.steps, axis=1).round(10).tolist()
-    between_slices = round(series.grid.voxel_ml * 1000 / (between_columns * between_rows), 6)
-    thickness = first.measure("SliceThickness") or between_slices
-    return highdicom.PixelMeasuresSequence((between_rows, between_columns), thickness, between_slices)
+    spacing = np.linalg.norm(first.steps, axis=1)
+    distance = round(series.grid.voxel_ml * 1000 / float(np.linalg.norm(np.cross(*first.steps))), 6)
+    thickness = first.measure("SliceThickness") or distance
+    measures = highdicom.PixelMeasuresSequence(spacing[::-1].round(10).tolist(), thickness, distance)
+    cosines = (first.steps / spacing[:, None]).ravel().round(10).tolist()
+    orientation = highdicom.PlaneOrientationSequence("PATIENT", cosines)
+    for source in sources:
+        source.update(measures[0])
+        source.update(orientation[0])
+        for shared in source.get("SharedFunctionalGroupsSequence", []):
+            shared.PixelMeasuresSequence, shared.PlaneOrientationSequence = measures, orientation
 
 
 def _describe(number: int, value: int, name: str) -> highdicom.seg.SegmentDescription:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ from monai_weaksup.io.formats import Format, file_format, list_folder
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-INSTALL_EXTRA = "Install it with: pip install 'monai_weaksup[dicom]'"
+INSTALL_EXTRA = "pip install 'monai_weaksup[dicom]'"
 
 _SEGMENTATION_CLASSES = {"1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7"}
 
@@ -41,10 +42,8 @@ def image_headers(paths: Iterable[Path]) -> Iterator[tuple[Path, Dataset]]:
     for path in paths:
         header = read_header(path)
         with explain_dicom_failure(path):
-            kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+            kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
             if "Rows" not in header and (not kind or "Image" in kind.name or not header):
-                if path.name == "DICOMDIR":
-                    continue
                 raise ValueError("it ends before its pixels")
         if "Rows" in header and not describes_segments(header):
             yield path, header
@@ -69,16 +68,19 @@ def read_frames(path: Path) -> np.ndarray:
 
     with explain_dicom_failure(path):
         dataset = pydicom.dcmread(path, force=True)
+        shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+        syntax = dataset.file_meta.TransferSyntaxUID
+        if dataset.BitsAllocated == 1 and syntax.is_little_endian and not syntax.is_compressed:
+            # pydicom fails on some frames that do not fill whole bytes.
+            bits = np.unpackbits(np.frombuffer(dataset.PixelData, np.uint8), bitorder="little")
+            return bits[: math.prod(shape)].reshape(shape)
         try:
-            pixels = dataset.pixel_array
+            return dataset.pixel_array.reshape(shape)
         except RuntimeError as error:
-            syntax = dataset.file_meta.TransferSyntaxUID.name
-            if "missing" not in str(error):
-                raise ValueError(f"its {syntax} pixels cannot be decoded") from error
             raise InputError(
-                f"{path} is compressed as {syntax}, which needs a decoder. {INSTALL_EXTRA}"
+                f"{path} is compressed as {syntax.name}, and is corrupt or needs another decoder. "
+                f"The usual ones come with `{INSTALL_EXTRA}`, and pylibjpeg-libjpeg adds 12-bit JPEG."
             ) from error
-        return pixels.reshape(int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
 
 
 def explain_dicom_failure(path: Path) -> AbstractContextManager[None]:

@@ -94,14 +94,6 @@ def read_volume(path: Path, dtype: type | None) -> Volume:
     return Volume(slices.T[None], grid.affine)
 
 
-def read_patient(path: Path) -> str:
-    """Return the patient ID of a scan's first file, which is empty if it has none."""
-    for file, header in image_headers(dicom_files(path) if path.is_dir() else [path]):
-        with explain_dicom_failure(file):
-            return str(header.get("PatientID") or "")
-    return ""
-
-
 def _require_one_series(path: Path, images: Sequence[tuple[Path, Dataset]]) -> None:
     series: dict[str, list[tuple[Path, Dataset]]] = {}
     for image in images:
