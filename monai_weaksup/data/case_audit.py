@@ -32,7 +32,7 @@ _MUCH_OVERRULED = 0.2
 
 
 class Content(NamedTuple):
-    """What a case's files hold: the scan, channel indices on its grid, and boxes."""
+    """A case to look at: its scan, within the window if it is CT, channel indices on its grid, and boxes."""
 
     image: Volume
     labels: Volume
@@ -127,6 +127,8 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
         if hints and prepared and sorted(prepared[1].shape) != sorted(labels.shape):
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
+        if plan and plan.ct_window:
+            content = content._replace(image=Volume(image.data.clip(*plan.ct_window), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content
 
@@ -176,7 +178,7 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
     elif facts.is_full_mask and lacking:
         yield "note", f"Its full mask has no {lacking}, which counts as absent."
     elif case.annotations and lacking:
-        yield "note", f"Nothing in it is marked as {lacking}, which counts as unknown."
+        yield "note", f"Nothing in it is marked as {lacking}."
 
 
 def _against_bounds(case: Case, facts: CaseFacts, classes: Classes) -> Iterator[_Remark]:

@@ -78,13 +78,14 @@ def _intensity(cases: Sequence[CaseFacts], is_ct: bool) -> Iterator[Outlier]:
         odd_histogram = unusual((percentiles[:, 1:-1] - low) / (high - low), _HISTOGRAM_SHIFT)
     if is_ct:  # The low end is left out, since scanners fill their corners with any value.
         odd_range = sorted({*odd_range, *unusual(percentiles[:, -2], _CT_SHIFT_HU)})
+    usual = f"the median case's {np.median(low):.4g} to {np.median(high):.4g}"
     for index in odd_range:
-        span = f"Its intensities span {low[index, 0]:.4g} to {high[index, 0]:.4g}"
-        usual = f"{span}, against a median of {np.median(low):.4g} to {np.median(high):.4g}."
         if is_ct:
-            yield index, "warning", f"{usual} Are they Hounsfield units?"
+            span = f"Its intensities span {low[index, 0]:.4g} to {high[index, 0]:.4g}, against {usual}."
+            yield index, "warning", f"{span} Are they Hounsfield units?"
         else:
-            yield index, "note", f"{usual} Training standardises each scan."
+            scale = "wider" if high[index] - low[index] > np.median(high - low) else "narrower"
+            yield index, "note", f"Its intensities span a far {scale} range than {usual}. MR is standardised."
     for index in () if is_ct else odd_histogram:
         yield index, "warning", "Its intensities are distributed unlike the others'. Is it another sequence?"
 

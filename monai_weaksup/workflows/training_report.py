@@ -31,7 +31,7 @@ _EXAMPLE_SECONDS = 1.0
 _PAGE_SECONDS = 0.6
 _CASE_SECONDS = 0.03
 _SECONDS_PER_VOXEL = 1e-7
-_FORWARD_SHARE = 0.5  # Of a training step on as many voxels.
+_FORWARD_SHARE = 0.3  # Of a training step on as many voxels.
 
 
 def reporting_seconds(audit: Audit, plan: Plan, step_seconds: float) -> float:

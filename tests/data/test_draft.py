@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import yaml
 
-from monai_weaksup import InputError, check, simulate
+from monai_weaksup import InputError, check
 from monai_weaksup.data import load_dataset
 from monai_weaksup.data.draft import write_draft
-from monai_weaksup.io import Volume, read_labels, write_labels, write_volume
+from monai_weaksup.io import Grid, Volume, read_labels, write_boxes, write_labels, write_volume
 
 
 def copy(phantoms, root, *folders):
@@ -80,9 +80,13 @@ def test_slicers_files_beside_their_scans_bring_their_names_and_need_no_answer(p
     assert load_dataset(tmp_path / "draft.yaml").classes.names == ("background", "Head: #1", "no")
 
 
-def test_boxes_bring_their_names(phantoms, tmp_path):
-    simulate(phantoms / "labels", out=tmp_path / "boxes", kind="boxes", class_names={1: "body", 2: "tail"})
-    assert draft(copy(phantoms, tmp_path, "images"))[0]["classes"] == {"body": 1, "tail": 2}
+def test_boxes_bring_their_names_without_slicers_counters(phantoms, tmp_path):
+    box = Grid((2, 2, 2), np.eye(4))
+    names = ["rib_1", "rib_2", "liver_1", "liver", "Liver-2"]
+    copy(phantoms, tmp_path, "images")
+    for scan in (tmp_path / "images").iterdir():
+        write_boxes(tmp_path / "boxes" / f"{scan.name[:8]}.mrk.json", [(name, box) for name in names])
+    assert draft(tmp_path)[0]["classes"] == {"rib_1": 1, "rib_2": 2, "liver": 3}
 
 
 def test_label_maps_beside_scans_and_a_file_per_channel_are_told_apart(phantoms, tmp_path):

@@ -99,7 +99,7 @@ def test_likely_mistakes_are_warnings_on_their_own_cases(data):
     assert "copy of that of patient3" in warnings["patient4",]
     assert "of the right class?" in warnings["patient5",]
     assert "marked as 'body', 'tail'" in notes["patient1",]
-    assert "Its intensities span" in notes["patient6",]
+    assert "a far wider range" in notes["patient6",]
 
 
 def test_strokes_that_are_declared_full_masks_are_noticed(data):

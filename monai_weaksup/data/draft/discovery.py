@@ -98,7 +98,7 @@ def _groups(folder: Path, depth: int) -> Iterator[tuple[Group, bool]]:
     names = {scan_name(path) for path in volumes}
     longer = [path for path in volumes if match_name(scan_name(path), names - {scan_name(path)})]
     parts = [[path for path in volumes if path not in longer], longer]
-    kinds = [(part, any(map(_is_label_map, part[:_FILES_TRIED]))) for part in parts if part]
+    kinds = [(part, _are_label_maps(part)) for part in parts if part]
     if len(kinds) == 2 and kinds[0][1] == kinds[1][1]:
         kinds = [(volumes, kinds[0][1])]
     kinds += [(list(named), True)] * bool(named)
@@ -107,6 +107,12 @@ def _groups(folder: Path, depth: int) -> Iterator[tuple[Group, bool]]:
     for path in paths:
         if depth and path.is_dir() and not _NOT_FOR_TRAINING.fullmatch(path.name.lower()):
             yield from _groups(path, depth - 1)
+
+
+def _are_label_maps(files: Sequence[Path]) -> bool:
+    """Go by the majority of the first few, since one may be damaged or blank."""
+    votes = [_is_label_map(file) for file in files[:_FILES_TRIED]]
+    return 2 * sum(votes) >= len(votes)
 
 
 def _is_label_map(path: Path) -> bool:

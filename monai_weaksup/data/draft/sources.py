@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup.data.class_names import markup_name, without_counter
+from monai_weaksup.data.class_names import markup_name
 from monai_weaksup.data.draft.discovery import Pairing
 from monai_weaksup.data.strokes import is_thin
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, read_labels, read_markups, read_segment_names, require_format
+
+_POINT_NUMBER = re.compile(r"-\d+$")  # Slicer calls the points of a list `liver-1`, `liver-2` and so on.
 
 
 @dataclass
@@ -71,7 +74,7 @@ def _read(pairing: Pairing) -> Source:
         with suppress(InputError):  # A damaged file is for the audit to report.
             if require_format(file) is Format.MARKUPS:
                 for mark in read_markups(file):
-                    source.names.setdefault(without_counter(markup_name(file, case, mark.names)), None)
+                    source.names.setdefault(_POINT_NUMBER.sub("", markup_name(file, case, mark.names)), None)
                 continue
             labels, segments = read_labels(file).data, read_segment_names(file)
             # A segmentation may be cropped to its segments, and what it lacks is still 0.

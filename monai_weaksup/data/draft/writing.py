@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from monai_weaksup.data.cases import BACKGROUND
-from monai_weaksup.data.class_names import name_key
+from monai_weaksup.data.class_names import find_class, name_key
 from monai_weaksup.data.draft.discovery import discover
 from monai_weaksup.data.draft.questions import Ask, Meaning, Question, choose_sources, settle
 from monai_weaksup.data.draft.sources import Source, read_sources
@@ -86,8 +86,12 @@ def _classes(sources: Sequence[Source], meanings: Sequence[Meaning]) -> dict[str
     for source in sources:
         names = {value: f"class_{value}" for value in source.values - {source.filler}} | names
     taken = {0, *(source.filler for source in sources)}
-    for name, stored in itertools.chain.from_iterable(source.names.items() for source in sources):
-        if name and name_key(name) not in {BACKGROUND, *map(name_key, names.values())}:
+    given = [item for source in sources for item in source.names.items() if item[0]]
+    for name, stored in given:
+        # Slicer numbers the copies of a markup, so `liver_1` is `liver` if there is one.
+        shorter = [other for other, _ in given if stored is None and len(other) < len(name)]
+        is_new = name_key(name) not in map(name_key, names.values())
+        if is_new and find_class(name, [BACKGROUND, *shorter]) is None:
             free = (
                 v for v in itertools.chain([stored or 0], itertools.count(1)) if v not in {*names, *taken}
             )
