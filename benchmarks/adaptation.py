@@ -49,10 +49,16 @@ def _paint_out(image: np.ndarray, labels: np.ndarray, rng: np.random.Generator) 
     return np.where(organ, ndimage.gaussian_filter(image[tuple(nearest)], 2), image)
 
 
+def _beside(image: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    rows = np.flatnonzero(labels.any(axis=(1, 2)))
+    part = max(image[: rows[0]], image[rows[-1] + 1 :], key=len)
+    return np.pad(part, [(0, len(image) - len(part)), (0, 0), (0, 0)], mode="symmetric")
+
+
 WITHOUT_ORGAN: dict[str, Change] = {
+    "beside the organ": _beside,
     "organ painted out": _paint_out,
     "texture": lambda x, _, rng: ndimage.gaussian_filter(rng.random(x.shape), 1.5),
-    "noise": lambda x, _, rng: rng.random(x.shape),
 }
 
 

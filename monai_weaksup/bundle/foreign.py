@@ -152,7 +152,7 @@ def _resample(values: MetaTensor, data: dict[str, Any], mode: str) -> Tensor:
     source = MetaTensor(values.as_tensor().float().cpu(), affine=values.affine)
     if list(source.shape[1:]) == shape and torch.allclose(source.affine, affine, atol=1e-3):
         return source.as_tensor()
-    resample = SpatialResample(dtype=torch.float32)
+    resample = SpatialResample(dtype=np.float32)
     moved = resample(source, affine, shape, mode, "border").as_subclass(Tensor)
     inside = resample(torch.ones_like(source[:1]), affine, shape, "nearest", "zeros").as_subclass(Tensor)
     moved *= inside

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from monai_weaksup.inference.adaptation.guard import Guard
 from monai_weaksup.inference.adaptation.opinion import Labels, Opinion
-from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.scan import Scan, within
 from monai_weaksup.inference.adaptation.trial import Focus
 
 _VIEWS = 6
@@ -20,9 +20,9 @@ def average_views(scan: Scan, logits: Tensor, guard: Guard, network: nn.Module) 
     if not focus.whole.equal(guard.is_found):  # The edge of the part would leave a seam in them.
         return "the structures are too far apart to average over views"
     opinion = Opinion.of(focus.scan, network, views=_VIEWS)
-    objection = replace(guard.within(focus.box), stability=opinion.stability).objection(
+    objection = replace(guard.crop(focus.box), stability=opinion.stability).objection(
         Labels.of(opinion.logits)
     )
     if objection is None:
-        logits[(..., *focus.box)] = opinion.logits.to(logits.device)
+        logits[within(focus.box)] = opinion.logits.to(logits.device)
     return objection

@@ -10,15 +10,24 @@ import torch
 from monai.networks.layers import GaussianFilter
 from torch import Tensor
 
-from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.scan import Pose, Scan
+
+TURNS = {"turn left": 1, "turn right": -1, "turn about": 2}
+GAMMAS = {"brightening": 0.5, "darkening": 1.8}
 
 CORRECTIONS = {
+    "reversal": "reversing the slices",
+    "turn left": "turning the slices by 90 degrees",
+    "turn right": "turning the slices by -90 degrees",
+    "turn about": "turning the slices by 180 degrees",
     "contrast": "matching the training scans' contrast",
+    "brightening": "brightening the middle intensities",
+    "darkening": "darkening the middle intensities",
     "noise": "smoothing noise",
     "views": "averaging over views",
     "lame": "smoothing the labels along the image",
 }
-"""The name and the description of each correction, in the order in which they are applied."""
+"""The name and the description of each correction."""
 
 _SMOOTHING = 0.6  # The Gaussian's deviation, in voxels of the finest axis.
 
@@ -28,9 +37,13 @@ def correct_input(scan: Scan, corrections: Sequence[str], quantiles: Tensor | No
     image = scan.image
     if "contrast" in corrections and quantiles is not None:
         image = match_contrast(image, scan.quantiles, quantiles)
+    for name in GAMMAS.keys() & set(corrections):
+        image = match_contrast(image, scan.quantiles, _bend(scan.quantiles, GAMMAS[name]))
     if "noise" in corrections:
         image = _smooth(image, scan.spacing)
-    return replace(scan, image=image)
+    turns = sum(TURNS.get(name, 0) for name in corrections) if scan.can_turn else 0
+    pose = Pose() if scan.slice_axis is None else Pose(scan.slice_axis, "reversal" in corrections, turns)
+    return replace(scan, image=image, pose=pose)
 
 
 def match_contrast(image: Tensor, own: Tensor, wanted: Tensor) -> Tensor:
@@ -40,6 +53,13 @@ def match_contrast(image: Tensor, own: Tensor, wanted: Tensor) -> Tensor:
         for channel, start, end in zip(image[0], own, wanted, strict=True)
     ]
     return image + torch.from_numpy(np.stack(shifts)).to(image)
+
+
+def _bend(quantiles: Tensor, gamma: float) -> Tensor:
+    """Apply a gamma curve to `(C, Q)` quantiles, and restore their mean and deviation."""
+    bent = (quantiles - quantiles[:, :1]) ** gamma
+    standard = ((bent - bent.mean(1, keepdim=True)) / bent.std(1, keepdim=True)).nan_to_num(0)
+    return standard * quantiles.std(1, keepdim=True) + quantiles.mean(1, keepdim=True)
 
 
 def _smooth(image: Tensor, spacing: Sequence[float]) -> Tensor:

@@ -15,8 +15,8 @@ from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.trial import Trial, Variant
 from monai_weaksup.losses import Context, Objective
 
-Step = Callable[[Trial, int, Scan, nn.Module, int], Context]
-"""Runs the network, given the trial, a scan's index, that scan, the network and the number of the step."""
+Step = Callable[[int, Scan, nn.Module, int], Context]
+"""Runs the network, given a scan's index, that scan, the network and the number of the step."""
 
 
 @torch.no_grad()
@@ -29,14 +29,6 @@ def with_statistics(trial: Trial, variant: Variant, share: float) -> Variant:
     return replace(variant, network=network, changes=(*variant.changes, "updating normalisation statistics"))
 
 
-def plain_step(trial: Trial, index: int, scan: Scan, network: nn.Module, step: int) -> Context:
-    """Predict the scan as it is, and add the priors."""
-    logits = scan.logits(network).contiguous()
-    bounds = {name: value.to(logits) for name, value in trial.expected.bounds(len(logits)).items()}
-    whole = nn.functional.pad(trial.foci[index].whole.view(len(logits), -1), (1, 0)).to(logits.device)
-    return Context(logits, spacing=scan.spacing, bounds=bounds, whole=whole)
-
-
 def descend(
     trial: Trial,
     objective: Objective,
@@ -45,7 +37,7 @@ def descend(
     rate: float,
     rounds: int,
     steps: int,
-    run: Step = plain_step,
+    run: Step,
 ) -> None:
     """Minimise an objective from the best variant on, and stop at the first round that the guard refuses.
 
@@ -59,7 +51,7 @@ def descend(
         run: Makes the context of a step.
     """
     start, steps = trial.best.variant, max(steps, len(trial.foci))
-    network = copy.deepcopy(start.network)
+    network, guards = copy.deepcopy(start.network), trial.guards()
     if not trial.keep_structure:
         add_affine(network)
     groups = [{"params": parameter, "lr": rate * scale} for parameter, scale in free_parameters(network)]
@@ -67,11 +59,12 @@ def descend(
     scans = itertools.cycle(enumerate(trial.scans(start)))
     for done, (index, scan) in zip(range(1, rounds * steps + 1), scans, strict=False):
         with torch.enable_grad():
-            loss, _ = objective(run(trial, index, scan, network, done))
+            loss, _ = objective(run(index, scan, network, done))
             loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         if done % steps == 0:
             changes = (*start.changes, f"taking {done} steps of {name}")
-            if not trial.offer(trial.assess(replace(start, network=copy.deepcopy(network), changes=changes))):
+            variant = replace(start, network=copy.deepcopy(network), changes=changes)
+            if not trial.offer(trial.assess(variant), guards):
                 return

@@ -10,9 +10,9 @@ from torch import Tensor
 from monai_weaksup.data.placement import Box
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.opinion import Labels
+from monai_weaksup.inference.adaptation.scan import within
 
-_FREE_CHANGE = 0.04  # In Dice. Any class may change by this much.
-_CHANGE_PER_DOUBT = 2.0  # And further by this multiple of the change between its own views.
+_FREE_CHANGE = 0.04  # In Dice. A class may change by this much, however stable it is.
 _SEEN = 0.5  # A class that is less stable than this may be a false find, and is free to shrink.
 _TRACE = 0.1  # Of the smallest plausible volume. A smaller find is no sign that the class is there.
 _GROWTH = 1.25  # Growing by more than this takes nearly the usual stability.
@@ -29,21 +29,23 @@ class Guard:
         voxel_ml: The volume of a voxel.
         labels: The unadapted prediction.
         stability: Its Dice between views, per class. Without it the prediction counts as perfectly stable.
+        leeway: How much further a class may change, as a multiple of the change between views.
     """
 
     expected: Expectations
     voxel_ml: float
     labels: Labels
     stability: Tensor | None = None
+    leeway: float = 1.5
 
     @property
     def is_found(self) -> Tensor:
         """True for each class of which the unadapted prediction has more than a trace."""
         return self.labels.voxels * self.voxel_ml > _TRACE * self.expected.volume_ml[:, 0]
 
-    def within(self, box: Box) -> Guard:
+    def crop(self, box: Box) -> Guard:
         """Return the guard for predictions of a part of the scan."""
-        return replace(self, labels=replace(self.labels, indices=self.labels.indices[(..., *box)]))
+        return replace(self, labels=replace(self.labels, indices=self.labels.indices[within(box)]))
 
     def objection(self, labels: Labels, stability: Tensor | None = None) -> str | None:
         """Say what is wrong with a prediction that has these labels and this stability, if anything."""
@@ -51,20 +53,24 @@ class Guard:
         was_stable = torch.ones_like(before) if self.stability is None else self.stability
         is_stable = was_stable if stability is None else stability
         was_seen, has_grown = was_stable > _SEEN, after > _GROWTH * before
-        allowed_change = _FREE_CHANGE + _CHANGE_PER_DOUBT * (1 - was_stable)
+        was, now, usual = (v[self.is_found].mean() for v in (was_stable, is_stable, self.expected.stability))
+        is_shaky = (is_stable <= _SEEN) | (now < _NEARLY * usual)
+        allowed_change = _FREE_CHANGE + self.leeway * (1 - was_stable.minimum(was))
         worsening = self._implausibility(after) - self._implausibility(before)
+        dice = labels.dice(self.labels)
+        has_moved = dice * (before + after) < torch.minimum(before, after)  # Under half of the smaller stays.
         rules = {
             "would have grown from a mere trace": has_grown & ~self.is_found,
-            "would have grown without being stable": has_grown
-            & (is_stable < _NEARLY * self.expected.stability),
+            "would have grown without being stable": has_grown & is_shaky,
             "would have lost over half of its volume": was_seen & (after < before / 2) & (worsening >= 0),
             "would have had a less plausible volume": (was_seen | has_grown) & (worsening > _SLACK),
-            "would have changed more than its views differ": 1 - labels.dice(self.labels) > allowed_change,
+            "would have moved elsewhere": self.is_found & has_moved,
+            "would have changed more than its views differ": 1 - dice > allowed_change,
         }
         for cause, is_broken in rules.items():
             if is_broken.any():
                 return f"'{self.expected.names[int(is_broken.int().argmax())]}' {cause}"
-        if (was_stable - is_stable)[self.is_found].mean() > _SLACK / 10:
+        if now < was - _SLACK / 10:
             return "the prediction would have been less stable"
         return None
 

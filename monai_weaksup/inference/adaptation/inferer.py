@@ -78,12 +78,12 @@ class AdaptiveInferer(Inferer):
         if self.class_names is not None:
             self._expect(len(self.class_names) - 1)
 
-    def __call__(self, inputs: Tensor, network: nn.Module, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
         """Return the logits for `(B, C, *spatial)` images. Further arguments go to the wrapped inferer."""
         self.records = []
         if self.method is None and not self.corrections:
             return self.inferer(inputs, network, *args, **kwargs)
-        outputs = []
+        outputs: list[Tensor] = []
         with torch.inference_mode(False), torch.no_grad():
             for scan in self._scans(inputs):
                 subject = self._subject(replace(scan, arguments=(args, kwargs)), _evaluating(network))
@@ -138,8 +138,10 @@ class AdaptiveInferer(Inferer):
         return Expectations.of(names, self.profile, self.volume_priors)
 
 
-def _evaluating(network: nn.Module) -> nn.Module:
+def _evaluating(network: Callable[..., Any]) -> nn.Module:
     """Return the network, or a copy of it if it is in training mode, in which running it would change it."""
+    if not isinstance(network, nn.Module):
+        raise TypeError(f"Adaptation needs the network itself, an `nn.Module`, got {type(network).__name__}.")
     return copy.deepcopy(network).eval() if any(layer.training for layer in network.modules()) else network
 
 

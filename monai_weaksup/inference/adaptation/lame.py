@@ -7,7 +7,7 @@ from torch import Tensor
 from monai_weaksup.data.placement import bounding_box
 from monai_weaksup.inference.adaptation.guard import Guard
 from monai_weaksup.inference.adaptation.opinion import Labels
-from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.scan import Scan, within
 from monai_weaksup.ops import LocalAffinity, mean_field
 
 _STRENGTH = 3.0
@@ -22,8 +22,8 @@ def apply_lame(scan: Scan, logits: Tensor, guard: Guard) -> str | None:
     This is LAME (Boudiaf et al. 2022), with voxels for samples and intensities for features.
     """
     box = bounding_box(guard.labels.foreground.cpu().numpy(), margin=2) or ()
-    unary = logits[(..., *box)].contiguous()
-    image, reach_mm = scan.image[(..., *box)].to(unary), _REACH * min(scan.spacing)
+    unary = logits[within(box)].contiguous()
+    image, reach_mm = scan.image[within(box)].to(unary), _REACH * min(scan.spacing)
     affinity = LocalAffinity(
         image.expand(len(unary), -1, -1, -1, -1),
         spacing=scan.spacing,
@@ -32,7 +32,7 @@ def apply_lame(scan: Scan, logits: Tensor, guard: Guard) -> str | None:
         sigma_intensity=max(float(image.std()) / 2, 1e-6),
     )
     voted = unary + _STRENGTH * affinity(mean_field(affinity, unary, strength=_STRENGTH, iterations=1))
-    objection = guard.within(box).objection(Labels.of(voted))
+    objection = guard.crop(box).objection(Labels.of(voted))
     if objection is None:
-        logits[(..., *box)] = voted
+        logits[within(box)] = voted
     return objection

@@ -27,13 +27,14 @@ def add_affine(network: nn.Module) -> None:
             layer.bias = nn.Parameter(like.new_zeros(shape))
 
 
-def free_parameters(network: nn.Module) -> list[tuple[nn.Parameter, float]]:
+def free_parameters(network: nn.Module) -> list[tuple[Tensor, float]]:
     """Freeze all but the scales and shifts of the normalisation layers, and return those.
 
     A network that has none gets its kernels freed instead. Each parameter comes with the size of a change
     that matters, by which its learning rate is to be multiplied.
     """
-    network.requires_grad_(False)
+    for parameter in network.parameters():  # TorchScript modules lack the method that does this.
+        parameter.requires_grad_(False)
     free = [(p, 1.0) for layer in _norms(network) for p in layer.parameters(recurse=False)]
     free = free or [(p, float(p.square().mean().sqrt())) for p in network.parameters() if p.ndim > 1]
     return [(parameter.requires_grad_(), scale) for parameter, scale in free]

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from torch import nn
+
+from monai_weaksup.inference.adaptation.auto import auto
 from monai_weaksup.inference.adaptation.descent import descend, with_statistics
 from monai_weaksup.inference.adaptation.layers import stored_statistics
-from monai_weaksup.inference.adaptation.trial import Trial, Variant
+from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.trial import Trial
 from monai_weaksup.losses import (
     BalancedEntropyLoss,
     ClassRatioLoss,
     ConstraintLoss,
+    Context,
     EntropyLoss,
     Objective,
     Term,
 )
 
-_LEAST_GAIN = 0.03  # The share of the missing consensus that a correction must make up.
-
 
 def norm(trial: Trial) -> None:
     """Normalise by the scans' own statistics."""
     if not trial.is_settled and stored_statistics(trial.best.variant.network):
-        trial.offer(trial.assess(with_statistics(trial, trial.best.variant, 1.0)))
+        trial.offer(trial.assess(with_statistics(trial, trial.best.variant, 1.0)), trial.guards())
 
 
 def tent(trial: Trial) -> None:
@@ -46,24 +49,7 @@ def lame(trial: Trial) -> None:
     trial.add_untried("lame")
 
 
-def auto(trial: Trial) -> None:
-    """Keep each correction that raises the views' consensus, and average over views."""
-    if trial.expected.quantiles is not None:
-        _keep_if_better(trial, trial.best.variant.adding("contrast"))
-    _keep_if_better(trial, trial.best.variant.adding("noise"))
-    if stored_statistics(trial.best.variant.network):
-        _keep_if_better(trial, with_statistics(trial, trial.best.variant, 0.7))
-    if trial.best is not trial.first or not trial.is_settled:
-        trial.add_untried("views")
-
-
 METHODS: dict[str, Callable[[Trial], None]] = {m.__name__: m for m in (auto, norm, tent, adami, shape, lame)}
-
-
-def _keep_if_better(trial: Trial, variant: Variant) -> None:
-    candidate = trial.assess(variant)
-    if 1 - trial.consensus(candidate) < (1 - _LEAST_GAIN) * (1 - trial.consensus(trial.best)):
-        trial.offer(candidate)
 
 
 def _adami_terms() -> dict[str, Term]:
@@ -73,6 +59,12 @@ def _adami_terms() -> dict[str, Term]:
 def _minimise(
     trial: Trial, name: str, terms: Mapping[str, Term], weights: Mapping[str, float] | None = None
 ) -> None:
+    def run(index: int, scan: Scan, network: nn.Module, step: int) -> Context:
+        logits = scan.logits(network).contiguous()
+        bounds = {name: value.to(logits) for name, value in trial.expected.bounds(len(logits)).items()}
+        whole = nn.functional.pad(trial.foci[index].whole.view(len(logits), -1), (1, 0))
+        return Context(logits, spacing=scan.spacing, bounds=bounds, whole=whole.to(logits.device))
+
     if not trial.is_settled:
         norm(trial)
-        descend(trial, Objective(terms, weights), name=name, rate=1e-3, rounds=2, steps=4)
+        descend(trial, Objective(terms, weights), name=name, rate=1e-3, rounds=2, steps=4, run=run)

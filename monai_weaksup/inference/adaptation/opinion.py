@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +36,7 @@ class Labels:
         """Where any class is, `(X, Y, Z)`."""
         return self.indices.amax(0) > 0
 
-    @property
+    @cached_property
     def voxels(self) -> Tensor:
         """The size of each foreground class, `(F,)`."""
         counts = [item.flatten().bincount(minlength=self.classes)[1:] for item in self.indices]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,23 @@ _SAMPLE_SIZE = 2**16
 _RULED_OUT = -1e4  # Not minus infinity, which interpolation and entropy would turn into NaN.
 
 
+class Pose(NamedTuple):
+    """A new order for slices: their axis, whether it is reversed, and the quarter turns about it."""
+
+    axis: int = 0
+    reversed: bool = False
+    turns: int = 0
+
+    def apply(self, values: Tensor) -> Tensor:
+        """Rearrange `(B, C, X, Y, Z)`."""
+        values = values.flip(2 + self.axis) if self.reversed else values
+        return values.rot90(self.turns, [2 + a for a in range(3) if a != self.axis]) if self.turns else values
+
+    def undo(self, values: Tensor) -> Tensor:
+        """Put `(B, C, X, Y, Z)` back."""
+        return self._replace(turns=-self.turns).apply(values)
+
+
 @dataclass(frozen=True)
 class Scan:
     """A prepared scan, in the one form that all methods work on: three axes, and classes under a softmax.
@@ -36,6 +53,7 @@ class Scan:
         sigmoid: Whether the network's `K` channels are independent. Its logits then become `K` items of
             two classes each, where they are otherwise one item of `K` classes.
         is_flat: Whether the network is 2D. The first of the three axes then has length 1.
+        pose: How the scan is turned for the network. The logits are turned back.
         arguments: Further positional and keyword arguments for the inferer.
         absent: True for the classes that are ruled out, `(B, K)`.
         whole_quantiles: If this is a part of a scan, the `quantiles` of all of it.
@@ -46,6 +64,7 @@ class Scan:
     inferer: Callable[..., Tensor]
     sigmoid: bool = False
     is_flat: bool = False
+    pose: Pose = field(default_factory=Pose)
     arguments: tuple[Sequence[Any], Mapping[str, Any]] = ((), {})
     absent: Tensor | None = None
     whole_quantiles: Tensor | None = None
@@ -74,7 +93,7 @@ class Scan:
 
     def logits(self, network: nn.Module, image: Tensor | None = None) -> Tensor:
         """Return `(B, K, X, Y, Z)` logits for the scan, or for another image in its place."""
-        image = self.image if image is None else image
+        image = self.pose.apply(self.image if image is None else image)
         predictor: Callable[..., Tensor] = network
         if torch.is_grad_enabled() and hasattr(self.inferer, "roi_size"):  # Keeps one window's activations.
             predictor = partial(checkpoint, network, use_reentrant=False)
@@ -85,6 +104,7 @@ class Scan:
                 "Adaptation needs a network that returns one tensor of logits on its input's grid."
             )
         output = output.as_subclass(Tensor).float().reshape(1, -1, *image.shape[2:])
+        output = self.pose.undo(output)
         if self.sigmoid:
             output = torch.stack([torch.zeros_like(output[0]), output[0]], 1)
         elif output.shape[1] == 1:
@@ -101,7 +121,7 @@ class Scan:
 
     def crop(self, box: Box) -> Scan:
         """Return a copy of the part in `box`."""
-        return replace(self, image=self.image[(..., *box)].clone(), whole_quantiles=self.quantiles)
+        return replace(self, image=self.image[within(box)].clone(), whole_quantiles=self.quantiles)
 
     def focus(self, foreground: Tensor) -> Box:
         """Return a box of bounded size around the true voxels of `(X, Y, Z)`, of which there must be some.
@@ -124,6 +144,16 @@ class Scan:
         start = np.clip(centre - size // 2, 0, shape - size)
         return tuple(map(slice, start.tolist(), (start + size).tolist()))
 
+    @property
+    def can_turn(self) -> bool:
+        """Whether the scan has slices that the network would also take after a quarter turn."""
+        if self.slice_axis is None:
+            return False
+        (height, width), (down, across) = (
+            np.delete(v, self.slice_axis) for v in (self.image.shape[2:], self.spacing)
+        )
+        return bool(np.isclose(down, across, rtol=0.1)) and (height == width or self._window() is not None)
+
     def _window(self) -> Sequence[int] | None:
         """Return the size of the network's usual input, if the inferer works in windows."""
         if isinstance(self.inferer, VolumeInferer):
@@ -132,3 +162,8 @@ class Scan:
         if size is None or np.size(size) not in (1, len(shape)):
             return None
         return (1,) * self.is_flat + fall_back_tuple(ensure_tuple_rep(size, len(shape)), shape)
+
+
+def within(box: Box) -> tuple[Any, ...]:
+    """Return the index of a box in the last axes of a tensor."""
+    return (..., *box)

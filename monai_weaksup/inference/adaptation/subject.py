@@ -42,7 +42,10 @@ class Subject:
         labels = Labels.of(self.logits)
         self.guard = Guard(expect(len(labels.indices) * (labels.classes - 1)), scan.voxel_ml, labels)
         self.refused: dict[str, str] = {}
-        corrections = {"views": partial(average_views, network=variant.network), "lame": apply_lame}
+        corrections: dict[str, Callable[[Scan, Tensor, Guard], str | None]] = {
+            "views": partial(average_views, network=variant.network),
+            "lame": apply_lame,
+        }
         for name, correct in corrections.items():
             if name not in variant.corrections or self.is_empty:
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,8 +16,11 @@ from monai_weaksup.inference.adaptation.guard import Guard
 from monai_weaksup.inference.adaptation.opinion import Opinion
 from monai_weaksup.inference.adaptation.scan import Scan
 
+WIDE_LEEWAY = 4.0
+"""How far all changes together may go. Views understate an error that they share, such as a wrong pose."""
+
 _WHOLE = 0.9  # A part of a scan with this share of a class counts as holding all of it.
-_SETTLED = 1.25
+_SETTLED = 1.25  # The unrest up to which a scan counts as one that the network knows.
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Focus:
         """Return the focus of a scan in which something was found."""
         voxels, box = guard.labels.voxels, scan.focus(guard.labels.foreground)
         absent = nn.functional.pad(voxels.view(len(guard.labels.indices), -1) == 0, (1, 0))
-        whole = guard.is_found & (guard.within(box).labels.voxels >= _WHOLE * voxels)
+        whole = guard.is_found & (guard.crop(box).labels.voxels >= _WHOLE * voxels)
         return cls(replace(scan.crop(box), absent=absent), box, whole)
 
 
@@ -89,12 +93,9 @@ class Trial:
     ) -> None:
         self.foci, self.expected, self.keep_structure = foci, expected, keep_structure
         self.first = self.best = self.assess(start)
-        self.guards = [
-            Guard(expected, focus.scan.voxel_ml, opinion.labels, opinion.stability)
-            for focus, opinion in zip(foci, self.first.opinions, strict=True)
-        ]
         self.objection: str | None = None
-        self._found = torch.stack([guard.is_found for guard in self.guards])
+        self._guards = self.guards(WIDE_LEEWAY)
+        self._found = torch.stack([guard.is_found for guard in self._guards])
 
     def scans(self, variant: Variant) -> list[Scan]:
         """Return the scans as the variant's network is to see them."""
@@ -104,9 +105,18 @@ class Trial:
         """Run a variant on views of every scan."""
         return Candidate(variant, [Opinion.of(scan, variant.network) for scan in self.scans(variant)])
 
-    def offer(self, candidate: Candidate) -> bool:
-        """Make a candidate the best, unless a guard objects, and tell whether it now is."""
-        for guard, opinion in zip(self.guards, candidate.opinions, strict=True):
+    def guards(self, leeway: float = Guard.leeway) -> list[Guard]:
+        """Return a guard for each scan that keeps predictions near those of the best candidate."""
+        return [
+            Guard(self.expected, focus.scan.voxel_ml, opinion.labels, opinion.stability, leeway)
+            for focus, opinion in zip(self.foci, self.best.opinions, strict=True)
+        ]
+
+    def offer(self, candidate: Candidate, stricter: Sequence[Guard] = ()) -> bool:
+        """Make a candidate the best unless a guard objects, its own or a `stricter` one, and say if it is."""
+        for guard, opinion in zip(
+            [*self._guards, *stricter], itertools.cycle(candidate.opinions), strict=False
+        ):
             if objection := guard.objection(opinion.labels, opinion.stability):
                 self.objection = objection
                 return False
