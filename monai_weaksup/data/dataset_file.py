@@ -192,7 +192,8 @@ def _describe_syntax_error(error: yaml.YAMLError) -> str:
 
 def _describe_invalid_content(error: ValidationError) -> str:
     first = error.errors()[0]
-    keys = ".".join(key for key in first["loc"] if isinstance(key, str))
+    # Besides keys, pydantic lists positions and the members of a union, such as `list[str]`.
+    keys = ".".join(key for key in first["loc"] if isinstance(key, str) and not key.endswith("]"))
     if first["type"] == "missing":
         return f"the key '{keys}' is missing."
     if first["input"] == "" and keys:

@@ -24,6 +24,9 @@ def find_images(inputs: Iterable[Path], channels: Sequence[str]) -> dict[str, Pa
     """Return each scan's first channel by the case's name, which lacks the channel's ending."""
     ending = channels[0] if channels else ""
     scans = find_scans(inputs, channels=channels)
+    for scan in scans:
+        if not scan_name(scan).endswith(ending):
+            raise InputError(f"{scan} is no channel: its name does not end in {ending}.")
     return dict(sorted((scan_name(scan).removesuffix(ending), scan) for scan in scans))
 
 

@@ -89,6 +89,11 @@ def _classes(labels: Mapping[str, int | list[int] | str]) -> dict[str, int]:
         names = {int(key): str(name) for key, name in labels.items()}
     else:
         regions = {name: values if isinstance(values, list) else [values] for name, values in labels.items()}
+        for name, values in regions.items():
+            if not all(str(value).isdecimal() for value in values):
+                raise InputError(
+                    f"labels: '{name}' needs a whole number from 0 up, but has {labels[name]!r}."
+                )
         # A value that only ever occurs in regions of several has no name of its own.
         names = {int(value): f"class_{value}" for values in regions.values() for value in values}
         names |= {int(values[0]): name for name, values in regions.items() if len(values) == 1}

@@ -24,7 +24,8 @@ _RAS_TO_LPS = LPS_TO_RAS[:3, :3]
 _TO_RAS = {"LPS": _RAS_TO_LPS, "RAS": np.eye(3)}
 _MM_PER_UNIT = {"um": 0.001, "mm": 1, "cm": 10, "m": 1000}
 _POINTS_PER_CURVE_PIECE = 10  # As many as Slicer draws.
-_FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label"
+_FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
+_STATUSES = ("undefined", "preview", "defined", "missing")  # In the order of their numbers in a table.
 
 
 class Stroke(NamedTuple):
@@ -97,21 +98,29 @@ def _roi(name: str, grid: Grid) -> dict[str, Any]:
 def _read_fcsv(path: Path) -> dict[str, Any]:
     """Return a table of points as the markup that a JSON file would hold."""
     lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(", ")]
+    if not lines:
+        raise ValueError("it is empty")
     comments = (line.lstrip("#").partition("=") for line in lines if line.startswith("#"))
     settings = {key.strip(): value.strip(", ") for key, _, value in comments}
     system = settings.get("CoordinateSystem", "RAS")
     columns = settings.get("columns", _FCSV_COLUMNS).split(",")
-    rows = csv.DictReader((line for line in lines if not line.startswith("#")), columns)
-    return {
-        "type": "Fiducial",
-        "coordinateSystem": {"0": "RAS", "1": "LPS"}.get(system, system),
-        "controlPoints": [{"label": row["label"], "position": [row[axis] for axis in "xyz"]} for row in rows],
-    }
+    rows = csv.DictReader((line for line in lines if not line.startswith("#")), columns, restkey="unlisted")
+    points = [
+        {
+            "label": row["label"],
+            "position": [row[axis] for axis in "xyz"],
+            # Slicer 5 appends the status without listing it among the columns.
+            "positionStatus": _STATUSES[int(row.get("unlisted", [""])[0] or _STATUSES.index("defined"))],
+        }
+        for row in rows
+    ]
+    system = {"0": "RAS", "1": "LPS"}.get(system, system)
+    return {"type": "Fiducial", "coordinateSystem": system, "controlPoints": points}
 
 
 def _parse(path: Path, markup: Mapping[str, Any]) -> Iterator[Stroke | Region]:
     kind, name, to_ras = markup["type"], str(markup.get("name") or ""), _to_ras(markup)
-    placed = [p for p in markup.get("controlPoints", []) if p.get("positionStatus", "defined") == "defined"]
+    placed = list(filter(_is_placed, markup.get("controlPoints", [])))
     labels = [str(point.get("label") or "") for point in placed]
     points = _numbers([point["position"] for point in placed], len(placed), 3) @ to_ras.T
     if kind == "Fiducial":
@@ -124,6 +133,13 @@ def _parse(path: Path, markup: Mapping[str, Any]) -> Iterator[Stroke | Region]:
         )
     elif placed:
         yield Stroke((name, labels[0]), _spline(points, closed=kind == "ClosedCurve"))
+
+
+def _is_placed(point: Mapping[str, Any]) -> bool:
+    status = point.get("positionStatus", "defined")
+    if status not in _STATUSES:
+        raise ValueError(f"a point's positionStatus is {status!r}, not one of {', '.join(_STATUSES)}")
+    return status == "defined"
 
 
 def _parse_box(

@@ -78,6 +78,17 @@ def test_units_and_unplaced_points_are_heeded(tmp_path, load):
     assert np.argwhere(read_annotation(*load("unlabelled: none"), GRID) != U).tolist() == [[1, 2, 3]]
 
 
+def test_a_table_of_points_is_read_with_quotes_and_without_unplaced_ones(tmp_path):
+    rows = [
+        "# CoordinateSystem = 1",
+        '1,1,2,3,0,0,0,1,1,1,0,"rib, left",,,2,0',
+        "2,0,0,0,0,0,0,1,1,1,0,rib,,,0,0",
+    ]
+    (tmp_path / "a.fcsv").write_text("\n".join(rows))
+    (point,) = read_markups(tmp_path / "a.fcsv")
+    assert (point.names[0], point.points.tolist()) == ("rib, left", [[-1, -2, 3]])
+
+
 def test_a_line_marks_every_voxel_on_its_way(tmp_path, load):
     save_markup(tmp_path / "case1_rib.mrk.json", ("L-1", [1, 2, 3]), ("L-2", [6, 2, 3]), kind="Line")
     assert np.argwhere(read_annotation(*load(), GRID) == 2).tolist() == [[x, 2, 3] for x in range(1, 7)]
@@ -115,6 +126,7 @@ BOX = {"kind": "ROI", "center": [2, 2, 2], "size": [1, 1, 1]}
         (("rib", [1, 1]), {}, "not a Slicer markups file"),
         (("rib", [1, 1, float("nan")]), {}, "not a finite number"),
         (("rib", [1, 1, 1]), {"coordinateSystem": "IJK"}, "IJK in mm, not LPS or RAS"),
+        (("rib", [1, 1, 1]), {"controlPoints": [{"positionStatus": "Defined"}]}, "positionStatus"),
         (("rib", [1, 1, 1]), {"kind": "Angle"}, "of type Angle"),
         (("R-1", [1, 1, 1]), BOX | {"center": [99, 0, 0]}, "box of 'rib' outside"),
         (("R-1", [1, 1, 1]), BOX | {"insideOut": True}, "inside out"),

@@ -68,6 +68,8 @@ def test_regions_are_trained_as_their_values(load):
     [
         (NNUNET, "imagesTr/p_0001", "p_0001.nii.gz does not exist"),
         (DECATHLON, "labelsTr/p", "p.nii.gz does not exist"),
+        (NNUNET | {"channel_names": {"0": "T2"}}, "", "p_0001.nii.gz is no channel"),
+        (NNUNET | {"labels": {"a": "n/a"}}, "", "'a' needs a whole number"),
         ({"channel_names": CHANNELS}, "", "'labels' is missing"),
         (DECATHLON | {"labels": {"1": "a", "2": "a"}}, "", "both named 'a'"),
         (NNUNET | {"labels": {"$a": 1}}, "", "would run as code"),

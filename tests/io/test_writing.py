@@ -6,10 +6,18 @@ import numpy as np
 import pydicom
 import pytest
 import slicerio
+from pydicom.sr.codedict import codes
 
 from monai_weaksup.data.dataset_file import load_dataset
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, read_grid, read_labels, read_segment_names, write_labels
+from monai_weaksup.io import (
+    Volume,
+    read_grid,
+    read_labels,
+    read_segment_names,
+    read_segmentation,
+    write_labels,
+)
 
 NAMES = {2: "left lung", 300: "lesion", 301: "never found"}
 ANONYMISED = dict.fromkeys(
@@ -95,6 +103,22 @@ def test_dicom_seg_pairs_with_the_series_that_it_references(tmp_path, scan, save
     write_labels(tmp_path / "a.dcm", labels_on(scan.grid), like=tmp_path / "images" / "b", names=NAMES)
     (tmp_path / "dataset.yaml").write_text("images: images\nannotations: .\nclasses: {x: 1}\nunlabelled: 0")
     assert [len(case.annotations) for case in load_dataset(tmp_path).cases] == [0, 1]
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_dicom_seg_without_its_empty_frames_keeps_the_gaps(tmp_path, scan, save_series, is_stated):
+    """The slices are half as thick as their distance, so neither thickness nor gaps give the spacing."""
+    slices = [pydicom.dcmread(path) for path in save_series(tmp_path / "ct", scan)]
+    labels = np.uint8(labels_on(scan.grid).data > 0)
+    segment = highdicom.seg.SegmentDescription(1, "a", codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
+    uids = (highdicom.UID(), 1, highdicom.UID(), 1)
+    written = highdicom.seg.Segmentation(slices, labels.T, "BINARY", [segment], *uids, *"abcd")
+    measures = written.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    measures.SpacingBetweenSlices = 3 if is_stated else None
+    written.save_as(tmp_path / "a.dcm")
+    (read,) = read_segmentation(tmp_path / "a.dcm", scan=None if is_stated else scan.grid).segments
+    assert written.NumberOfFrames == 2
+    np.testing.assert_array_equal(read.mask(), labels[:, :, 1:])
 
 
 def test_a_slicer_segmentation_reads_back_through_slicerio(tmp_path, scan, save_series, assert_same):
