@@ -10,7 +10,7 @@ from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import io_orientation
 
 from monai_weaksup.data.cases import UNLABELLED, Box
-from monai_weaksup.data.placement import bounding_box, corners_in, slice_axis
+from monai_weaksup.data.placement import corners_in, slice_axis
 from monai_weaksup.io import Grid, Volume
 
 _MARGIN = 0.1  # Around the labels, as a share of their width.
@@ -30,7 +30,9 @@ class View:
     caption: str
 
 
-def choose_views(labels: Volume, boxes: Sequence[Box] = (), *, count: int = 1) -> list[View]:
+def choose_views(
+    labels: Volume, boxes: Sequence[Box] = (), *, count: int = 1, include: np.ndarray | None = None
+) -> list[View]:
     """Return up to `count` slices, spread over the foreground, and cropped to what is marked.
 
     Strokes are shown in the plane that they were drawn in. Without any mark, it is the middle slice.
@@ -39,21 +41,21 @@ def choose_views(labels: Volume, boxes: Sequence[Box] = (), *, count: int = 1) -
         labels: Channel indices. With `UNLABELLED` voxels they count as strokes, the background's included.
         boxes: Boxes to show as well.
         count: The most slices.
+        include: A mask on the same grid, which the crop must not cut off either.
     """
     grid, is_sparse = labels.grid, labels.data.min() == UNLABELLED
-    marked = labels.data > (UNLABELLED if is_sparse else 0)
-    corners = [corners_in(box_grid(box), grid) for box in boxes]
-    axis, weights = slice_axis(grid), np.zeros(grid.shape[slice_axis(grid)])
-    if extent := bounding_box(marked):
-        marked, foreground = marked[extent], labels.data[extent] > 0
-        if is_sparse:
-            axis = min([axis, 0, 1, 2], key=lambda other: np.count_nonzero(_per_slice(marked, other)))
-        weights = np.zeros(grid.shape[axis])
-        weights[extent[axis]] = _per_slice(foreground if foreground.any() else marked, axis)
-        corners.append(np.array([(span.start, span.stop - 1) for span in extent]).T)
-    for box_corners in corners[: len(boxes)]:
-        weights[np.clip(round(box_corners[:, axis].mean()), 0, len(weights) - 1)] += weights.max() + 1
-    start, stop = _crop(np.concatenate(corners), grid) if corners else (np.zeros(3), np.array(grid.shape))
+    foreground = labels.data > 0
+    marked = labels.data > UNLABELLED if is_sparse else foreground
+    occupied, axis = _occupied(marked), slice_axis(grid)
+    if is_sparse:
+        axis = min([axis, 0, 1, 2], key=lambda other: len(occupied[other]))
+    weights = np.count_nonzero(np.moveaxis(foreground if foreground.any() else marked, axis, 0), axis=(1, 2))
+    points = [corners_in(box_grid(box), grid) for box in boxes]
+    for corners in points:
+        weights[np.clip(round(corners[:, axis].mean()), 0, len(weights) - 1)] += marked.size
+    spans = [occupied] if include is None else [occupied, _occupied(include)]
+    points += [np.array([indices[[0, -1]] for indices in span]).T for span in spans if span[0].size]
+    start, stop = _crop(np.concatenate(points), grid) if points else (np.zeros(3), np.array(grid.shape))
     return [_upright(grid, axis, index, start, stop) for index in _busiest(weights, count)]
 
 
@@ -62,8 +64,9 @@ def box_grid(box: Box) -> Grid:
     return Grid((1, 1, 1), box.affine @ from_matvec(np.eye(3), np.full(3, 0.5)))
 
 
-def _per_slice(mask: np.ndarray, axis: int) -> np.ndarray:
-    return np.count_nonzero(np.moveaxis(mask, axis, 0), axis=(1, 2))
+def _occupied(mask: np.ndarray) -> list[np.ndarray]:
+    """Return per axis the slices that hold any of a mask, without copying it whatever its memory order."""
+    return [np.flatnonzero(np.moveaxis(mask, axis, 0).any(axis=(1, 2))) for axis in range(3)]
 
 
 def _busiest(weights: np.ndarray, count: int) -> list[int]:

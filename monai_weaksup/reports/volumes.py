@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
+import torch
 
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.io import Volume
@@ -12,7 +12,8 @@ from monai_weaksup.io import Volume
 
 def measure_volumes(labels: Volume, plan: Plan) -> dict[str, float]:
     """Return the volume in mL of each foreground class in a map of class values, by name."""
-    voxels = np.bincount(labels.data[labels.data > 0], minlength=max(plan.class_values) + 1)
+    values = torch.from_numpy(labels.data.ravel(order="K"))  # NumPy would count a copy in 64 bits.
+    voxels = torch.bincount(values, minlength=max(plan.class_values) + 1)
     classes = zip(plan.class_names[1:], plan.class_values[1:], strict=True)
     return {name: int(voxels[value]) * labels.grid.voxel_ml for name, value in classes}
 

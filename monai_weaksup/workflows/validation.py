@@ -110,7 +110,7 @@ def try_case(model: Model, case: Case, classes: Classes, *, scored: bool) -> Out
     boxes = read_boxes(case, classes)
 
     is_marked = bool(boxes) or annotated.data.max() > 0
-    (view,) = choose_views(annotated if is_marked else predicted, boxes)
+    (view,) = choose_views(annotated if is_marked else predicted, boxes, include=predicted.data > 0)
     pictures = [take_picture(view, image, annotated, boxes, title="Annotation")] if is_marked else []
     pictures.append(take_picture(view, image, predicted, title="Prediction"))
     volumes_ml = measure_volumes(values, model.plan)

@@ -9,7 +9,7 @@ from nibabel.affines import from_matvec
 
 from monai_weaksup.data.cases import Box
 from monai_weaksup.io import Volume
-from monai_weaksup.reports.pictures import draw
+from monai_weaksup.reports.pictures import cut, draw
 from monai_weaksup.reports.views import choose_views
 
 BLUE, ORANGE, GREEN = (0x56, 0xB4, 0xE9), (0xE6, 0x9F, 0x00), (0x00, 0x9E, 0x73)
@@ -54,6 +54,14 @@ def test_a_box_is_framed_where_it_lies_in_the_world():
     for corner in (np.min, np.max):
         assert corner(frame, axis=0) == pytest.approx(corner(bright, axis=0), abs=5)
     assert len(frame) < len(bright) / 3
+
+
+def test_the_crop_keeps_what_it_is_told_to_include():
+    mask, stray = np.zeros((2, 100, 100, 1), int)
+    mask[10:20, 10:20], stray[90, 90] = 1, 1
+    for include, shown in ((None, 0), (stray > 0, 1)):
+        (view,) = choose_views(Volume(mask, np.eye(4)), include=include)
+        assert cut(view, Volume(stray, np.eye(4))).sum() == shown
 
 
 def test_views_spread_over_the_slices_that_were_drawn_on():
