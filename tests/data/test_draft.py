@@ -118,3 +118,11 @@ def test_without_anybody_to_ask_the_meaning_of_zero_is_never_guessed(phantoms, t
 def test_a_folder_that_lacks_one_side_is_refused(phantoms, tmp_path, folders, message):
     with pytest.raises(InputError, match=message):
         draft(copy(phantoms, tmp_path, *folders))
+
+
+@pytest.mark.real_data
+def test_a_dicom_seg_finds_its_series_whatever_they_are_called(shared_data, tmp_path):
+    shutil.copytree(shared_data / "formats" / "dcmqi" / "ct-3slice", tmp_path / "scans" / "first")
+    shutil.copy(shared_data / "formats" / "dcmqi" / "liver.dcm", tmp_path)
+    content, _ = draft(tmp_path, "background")
+    assert (content["images"], content["classes"]) == ("scans/first", {"Liver": 1})

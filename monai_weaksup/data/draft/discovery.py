@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monai_weaksup.data.cases import AnnotationSource
 from monai_weaksup.data.masks import read_mask
+from monai_weaksup.data.pairing import make_cases
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, find_scans, match_name, read_labels, read_segment_names, scan_name
 from monai_weaksup.io.formats import file_format, list_folder
@@ -138,6 +140,11 @@ def _pair(annotations: Group, images: Sequence[Group]) -> Pairing:
                 homes[case], endings[case] = groups, endings[case] | {name.removeprefix(case)}
         homes = {case: homes[case] for case in endings}
     cases = {file: case for file in annotations.files if (case := match_name(scan_name(file), homes))}
+    scans = {scan_name(scan): scan for group in images for scan in group.files}
+    others = [AnnotationSource(file, 0) for file in annotations.files if file not in cases]
+    with suppress(InputError):  # A DICOM SEG says which scan is its own, whatever it is called.
+        paired = make_cases(scans, (), others) if others and not endings else ()
+        cases |= {source.path: case.name for case in paired for source in case.annotations}
     nearest = [
         max(homes[case], key=lambda group: len(os.path.commonpath([group.files[0], file])))
         for file, case in cases.items()
