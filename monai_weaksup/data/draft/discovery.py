@@ -138,7 +138,7 @@ def _pair(annotations: Group, images: Sequence[Group]) -> Pairing:
         for name, groups in list(homes.items()):
             if case := match_name(name, own):
                 homes[case], endings[case] = groups, endings[case] | {name.removeprefix(case)}
-        homes = {case: homes[case] for case in endings}
+        homes = {case: homes[case] for case in endings} or homes
     cases = {file: case for file in annotations.files if (case := match_name(scan_name(file), homes))}
     scans = {scan_name(scan): scan for group in images for scan in group.files}
     others = [AnnotationSource(file, 0) for file in annotations.files if file not in cases]
