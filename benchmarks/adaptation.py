@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from monai_weaksup import adapt
 from monai_weaksup.bundle import Model
 from monai_weaksup.io import Volume, find_scans, match_name, read_image, read_labels, scan_name, write_volume
-from monai_weaksup.workflows.adapt import adapt
 
 METHODS = ["norm", "tent", "adami", "shape", "lame", "auto"]
 SHIPPED_SHIFTS = ["bias", "contrast", "noise", "thick"]

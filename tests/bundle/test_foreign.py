@@ -4,10 +4,9 @@ import torch
 import yaml
 from monai.bundle import run
 
-from monai_weaksup import InputError, predict
+from monai_weaksup import InputError, adapt, predict
 from monai_weaksup.bundle import Model
 from monai_weaksup.io import Volume, read_image, read_labels, write_volume
-from monai_weaksup.workflows.adapt import adapt
 
 
 def run_their_way(bundle, scans, out):

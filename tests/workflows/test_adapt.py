@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from monai.bundle import run
 
-from monai_weaksup import InputError, evaluate, predict
+from monai_weaksup import InputError, adapt, evaluate, predict
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.files import copy_template
 from monai_weaksup.io import Volume, read_image, read_labels, write_volume
-from monai_weaksup.workflows.adapt import adapt
 
 
 def contents(folder):

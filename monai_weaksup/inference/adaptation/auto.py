@@ -17,7 +17,7 @@ from monai_weaksup.losses import Context, Objective, PartialCrossEntropyLoss, Pa
 _LEAST_GAIN = 0.07  # The share of the missing consensus that a correction must make up.
 _SHARE_OF_STATISTICS = 0.7
 _FAR_FROM_USUAL = 3.0  # An unrest that few scans of the training site reach.
-_STABILITY_TO_LEARN = 0.8  # Self-training would entrench a prediction that is mostly noise.
+_LEAST_STABILITY = 0.75  # Below it the views are mostly noise, and so is their mean.
 _FIRST_TRAINING_VIEW = 10  # The views that judge the result are not trained on.
 
 
@@ -41,7 +41,9 @@ def auto(trial: Trial) -> None:
         _keep_the_best(trial, [with_statistics(trial, trial.best.variant, _SHARE_OF_STATISTICS)])
 
     is_shifted, is_far = trial.best is not trial.first, trial.unrest > _FAR_FROM_USUAL
-    if is_shifted and is_far and trial.stability(trial.best) > _STABILITY_TO_LEARN:
+    if trial.stability(trial.best) < _LEAST_STABILITY:
+        return
+    if is_shifted and is_far:
         _self_train(trial)
     if is_shifted or is_far:
         trial.add_untried("views")

@@ -10,7 +10,7 @@ from monai_weaksup.inference.adaptation.opinion import Labels
 from monai_weaksup.inference.adaptation.scan import Scan, within
 from monai_weaksup.ops import LocalAffinity, mean_field
 
-_STRENGTH = 3.0
+_STRENGTH = 1.0
 _REACH = 1.5  # In voxels of the finest axis: the nearest neighbours.
 
 

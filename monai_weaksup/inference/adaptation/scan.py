@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from monai_weaksup.data.placement import Box
 from monai_weaksup.data.plan import THICK_RATIO
+from monai_weaksup.errors import InputError
 from monai_weaksup.inference.inferer import VolumeInferer
 
 _MOST_VOXELS = 2**20  # Of the part of a scan that is adapted on, unless one window is larger.
@@ -100,7 +101,7 @@ class Scan:
         args, kwargs = self.arguments
         output = self.inferer(image[:, :, 0] if self.is_flat else image, predictor, *args, **kwargs)
         if not isinstance(output, Tensor) or output.shape[2:] != image.shape[2 + self.is_flat :]:
-            raise ValueError(
+            raise InputError(
                 "Adaptation needs a network that returns one tensor of logits on its input's grid."
             )
         output = output.as_subclass(Tensor).float().reshape(1, -1, *image.shape[2:])
@@ -108,7 +109,7 @@ class Scan:
         if self.sigmoid:
             output = torch.stack([torch.zeros_like(output[0]), output[0]], 1)
         elif output.shape[1] == 1:
-            raise ValueError("A network with one output channel needs `sigmoid=True`.")
+            raise InputError("A network with one output channel needs `sigmoid=True`.")
         if self.absent is not None and self.absent.any():
             output = output.masked_fill(self.absent[..., None, None, None].to(output.device), _RULED_OUT)
         return output

@@ -15,7 +15,7 @@ from monai_weaksup.inference.adaptation.guard import Guard
 from monai_weaksup.inference.adaptation.layers import add_affine, free_parameters, measuring_statistics
 from monai_weaksup.inference.adaptation.opinion import Labels
 from monai_weaksup.inference.adaptation.profile import measure_profile
-from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.scan import Pose, Scan
 from monai_weaksup.inference.adaptation.views import View
 
 
@@ -75,6 +75,17 @@ def test_a_view_is_scipys_affine_transform_and_neither_mirrors_nor_mixes_thick_s
         np.testing.assert_allclose(view.matrix[np.argmax(spacing)], np.eye(3)[np.argmax(spacing)], atol=1e-12)
 
 
+@given(st.integers(0, 2), st.booleans(), st.integers(-1, 2))
+def test_a_pose_shows_the_network_other_slices_and_is_undone(axis, reverse, turns):
+    image, seen = noise(1, 2, 3, 4, 5), []
+    scan = Scan(image, (1, 1, 1), SimpleInferer(), pose=Pose(axis, reverse, turns))
+    assert torch.equal(scan.logits(lambda x: seen.append(x) or x), image)
+    slices = np.moveaxis(image[0, 0].numpy(), axis, 0)[:: -1 if reverse else 1]
+    np.testing.assert_array_equal(
+        seen[0][0, 0].movedim(axis, 0), [np.rot90(plane, turns) for plane in slices]
+    )
+
+
 def test_matching_contrast_undoes_a_gamma_curve_even_on_a_part():
     image = torch.rand(1, 1, 20, 20, 20, generator=torch.Generator().manual_seed(0))
     box = (slice(0, 4),) * 3
@@ -104,6 +115,7 @@ def bar(start, stop):
         ((0, 100), (2, 101), (0.97, 0.97), None),
         ((0, 60), (0, 100), (0.6, 0.95), None),
         ((0, 400), (0, 150), (0.6, 0.9), None),
+        ((0, 100), (500, 600), (0.3, 0.99), "moved elsewhere"),  # As a paired organ does in a mirror.
         ((0, 100), (30, 130), (0.97, 0.99), "changed more"),
         ((0, 100), (0, 0), (0.6, 1.0), "lost over half"),
         ((0, 2), (0, 100), (0.1, 0.99), "mere trace"),

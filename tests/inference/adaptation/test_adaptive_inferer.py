@@ -62,6 +62,7 @@ def phantom(seed, change=lambda image: image):
 def unguarded(monkeypatch):
     """Untrained networks give nothing that the guard would accept."""
     monkeypatch.setattr(Guard, "objection", lambda *_: None)
+    monkeypatch.setattr("monai_weaksup.inference.adaptation.auto._LEAST_STABILITY", 0)
 
 
 @pytest.mark.usefixtures("unguarded")
@@ -137,6 +138,25 @@ def test_auto_recovers_much_of_what_a_shift_costs(model):
     clean, before = (dice(plain.inferer(x, plain.network), labels) for x in (phantom(20)[0], image))
     assert dice(adapting.inferer(image, adapting.network), labels) > before + (clean - before) / 3 > before
     assert str(adapting.inferer.records[0]).startswith("Adapted (auto) by")
+
+
+def test_auto_finds_that_thick_slices_are_in_reverse_order():
+    class Ordered(nn.Module):
+        """Finds what is bright, but is sure of it only if the slices get brighter."""
+
+        def forward(self, image):
+            is_rising = image[:, :, -1].mean() > image[:, :, 0].mean()
+            odds = image - 0.5 if is_rising else image - 0.5 + 0.3 * noise(*image.shape)
+            return torch.cat([-odds, odds], 1) * (20 if is_rising else 3)
+
+    disc = torch.from_numpy(np.linalg.norm(np.indices((32, 32)) - 15.5, axis=0) < 10).expand(1, 1, 4, 32, 32)
+    image = disc * torch.linspace(1.2, 0.8, 4).view(4, 1, 1)
+    inferer = AdaptiveInferer(SimpleInferer())
+    logits = inferer(MetaTensor(image, affine=torch.diag(torch.tensor([8.0, 1, 1, 1]))), Ordered())
+    assert inferer.records[0].changes[0] == "reversing the slices"
+    assert (logits.argmax(1, keepdim=True) != disc).sum() < 0.05 * disc.sum()
+    inferer(image, Ordered())  # Thin slices are never mirrored.
+    assert "reversing" not in str(inferer.records[0])
 
 
 @pytest.mark.parametrize("method", METHODS)
