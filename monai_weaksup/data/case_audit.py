@@ -128,7 +128,8 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
         if plan and plan.ct_window:
-            content = content._replace(image=Volume(image.data.clip(*plan.ct_window), image.affine))
+            low, high = plan.ct_window
+            content = content._replace(image=Volume(image.data.clip(low, high), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content
 

@@ -44,7 +44,7 @@ def save_overlay(
     for axes, view in zip(grid[:, 0], views, strict=True):
         axes.set_ylabel(view.caption)
     for axes, title in zip(grid[0], panels, strict=True):
-        axes.set_title(title, parse_math=False)
+        axes.set_title(title, fontsize="medium", parse_math=False)
     has_strokes = any(labels.min() == UNLABELLED for labels in panels.values())
     _add_legend(figure, class_names, first=0 if has_strokes else 1, columns=len(panels) + 1)
     with atomic_path(path) as temporary:
