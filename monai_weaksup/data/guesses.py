@@ -34,6 +34,7 @@ class Guess(NamedTuple):
             infinity where the structure cannot be.
         fewest: How many voxels it has at least.
         most: How many at most.
+        limit: How many it may have instead, if the image clearly shows more.
     """
 
     channel: int
@@ -41,6 +42,7 @@ class Guess(NamedTuple):
     score: np.ndarray
     fewest: float
     most: float
+    limit: float = 0
 
 
 def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Guess]:
@@ -85,7 +87,7 @@ def _from_box(
     low, high = max(known[0], least_share * room), min(known[1], most_share * room, room)
     typical = _ELLIPSOID_FILL * math.sqrt(np.linalg.det(correlation)) * room
     fewest, most = (min(max(typical * factor, low), high) for factor in (1 / _BOX_DOUBT, _BOX_DOUBT))
-    return Guess(channel, box.window, score, fewest, most)
+    return Guess(channel, box.window, score, fewest, most, high)
 
 
 def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:

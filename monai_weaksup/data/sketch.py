@@ -18,6 +18,7 @@ from monai_weaksup.data.resemblance import find_look_alikes
 
 _BINS = 32
 _ROUNDS = 3
+_CLEAR = 0.8  # The log-odds from which an intensity clearly belongs to the structure.
 _SURROUNDINGS = 3  # A structure's look is compared with what else lies in this many times its volume.
 _WIDE_RANGE = 4  # Volumes that vary by more than this factor suggest lesions, and so unmarked siblings.
 _INNER = _OUTER = 1
@@ -99,7 +100,7 @@ def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.nd
     for guess in guesses:
         inside = first[guess.window] == guess.channel
         near = guess.score >= _threshold(guess.score, _SURROUNDINGS * _typical(guess))
-        score = guess.score
+        evidence = np.zeros(inside.shape, np.float32)
         for channel in image[(slice(None), *guess.window)] if inside.any() and (near & ~inside).any() else ():
             low, high = np.percentile(channel[near], [0.5, 99.5])
             bins = ((channel - low) * (_BINS / max(high - low, 1e-6))).clip(0, _BINS - 1).astype(np.intp)
@@ -107,8 +108,9 @@ def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.nd
                 ndimage.gaussian_filter1d(np.bincount(bins[mask], minlength=_BINS) / mask.sum(), 1) + 2e-3
                 for mask in (inside, near & ~inside)
             )
-            score = score + blur(np.log(own / other, dtype=np.float32)[bins], spacing) / len(image)
-        refined.append(guess._replace(score=score))
+            evidence += blur(np.log(own / other, dtype=np.float32)[bins], spacing) / len(image)
+        shown = min(np.count_nonzero(near & (evidence > _CLEAR)), guess.limit)
+        refined.append(guess._replace(score=guess.score + evidence, most=max(guess.most, shown)))
     return refined
 
 

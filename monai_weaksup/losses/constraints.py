@@ -93,5 +93,6 @@ class ConstraintLoss(Term):
         else:
             unit = descriptor.unit(context)
             below, above = (low - values) / unit, (values - high) / unit
-        applies = torch.stack([has_low.expand_as(below), has_high.expand_as(above)])
+        # A barrier on one side alone would shrink a part of a class that is well within the bound.
+        applies = torch.stack([has_low.expand_as(below), has_high & (whole | (above > 0))])
         return penalise(self.penalty, torch.stack([below, above]), applies, context.progress)

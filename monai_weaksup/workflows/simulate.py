@@ -25,6 +25,7 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Volume,
     atomic_path,
+    find_masks,
     find_scans,
     refuse_existing,
     scan_name,
@@ -86,7 +87,7 @@ def simulate(
         InputError: An option or a mask is invalid, a mask has no image, or an output exists.
     """
     _check_options(kind, seed, slice_step, axis, points)
-    out, paths = Path(out), find_scans([Path(masks)])
+    out, paths = Path(out), find_masks([Path(masks)])
     scans = {scan_name(scan): scan for scan in find_scans([Path(images)])} if images else {}
     if any(out.resolve() == path.parent.resolve() for path in [*paths, *scans.values()]):
         raise InputError(

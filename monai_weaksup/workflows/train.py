@@ -19,7 +19,7 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
 from monai_weaksup.bundle.files import check_format, copy_files, copy_template, run_folder, write_plan
-from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan
+from monai_weaksup.data import Capacity, Plan, TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.split import hold_out_patients
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.errors import InputError
@@ -87,21 +87,21 @@ def train(
     with atomic_path(run_dir / "cases.txt") as cases:
         cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.is_supervised), "utf-8")
     with TemporaryDirectory(prefix="training-", dir=run_dir) as scratch:
-        bundle = Path(scratch, "bundle")
-        copy_template("scribble_unet", bundle)
+        bundle, cache_dir = Path(scratch, "bundle"), Path(scratch, "cases")
+        done, batches = itertools.count(1), TrainingBatches(spec.cases, spec.classes, plan, cache_dir)
+        batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
+        copy_template("constrained_unet" if batches.is_constrained else "scribble_unet", bundle)
         options = {  # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
             "dataset_spec": spec,
             "device": device,
             "run_dir": run_dir,
-            "cache_dir": Path(scratch, "cases"),
+            "cache_dir": cache_dir,
         }
-        workflow = _open(bundle, plan, options if minutes is None else options | {"train#handlers": []})
-        done, batches = itertools.count(1), workflow.train_dataset
-        batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
         if minutes is not None:
+            trial = _open(bundle, plan, options | {"train#handlers": [], "train#dataset": batches})
             reserve = partial(reporting_seconds, audit, plan)
-            plan = replace(plan, steps=_steps_until(started + 60 * minutes, workflow, reserve))
-            workflow = _open(bundle, plan, options)
+            plan = replace(plan, steps=_steps_until(started + 60 * minutes, trial, reserve))
+        workflow = _open(bundle, plan, options)
         workflow.trainer.add_event_handler(
             Events.ITERATION_COMPLETED,
             lambda trainer: progress("Training", trainer.state.iteration, plan.steps),
@@ -175,7 +175,9 @@ def _steps_until(deadline: float, trial: ConfigWorkflow, reserve: Callable[[floa
     def record() -> None:
         float(trial.trainer.state.output["loss"])  # Waits for a GPU to catch up.
         ends.append(time.monotonic())
-        if len(ends) >= 2 * _WARM_UP_STEPS and ends[-1] - ends[_WARM_UP_STEPS - 1] > trial_seconds:
+        timed = ends[_WARM_UP_STEPS - 1 :]
+        is_fair = len(timed) > _WARM_UP_STEPS and (len(timed) - 1) % trial.train_dataset.period == 0
+        if is_fair and timed[-1] - timed[0] > trial_seconds:
             trial.trainer.terminate()
 
     trial.trainer.add_event_handler(Events.ITERATION_COMPLETED, record)

@@ -58,7 +58,7 @@ def test_a_class_is_unknown_in_strokes_that_leave_it_out_and_absent_from_a_full_
     cases = [sparse_case((1, 2)), (image, strokes), (image, strokes.clip(min=0))]
     batches = batches_of(make_dataset(cases, classes="{background: 0, a: 1, b: 2}"))
     batches.prepare()
-    unknown = [batches._draw(case, np.random.default_rng(0))["unknown"].tolist() for case in batches.store]
+    unknown = [(~case.known).tolist() for case in batches.store]
     assert unknown == [[False] * 3, [False, False, True], [False] * 3]
 
 

@@ -84,7 +84,7 @@ def test_a_mask_needs_its_image(phantoms, tmp_path):
         ({"slice_step": 0}, "at least 1"),
         ({"axis": 3}, "0, 1 or 2"),
         ({"points": 3}, "is for points"),
-        ({"kind": "boxes", "images": "images"}, "not for boxes"),
+        ({"kind": "boxes", "axis": 1}, "not for boxes"),
     ],
 )
 def test_wrong_options_are_explained(phantoms, tmp_path, options, cause):

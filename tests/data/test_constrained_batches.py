@@ -1,0 +1,174 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from nibabel.affines import from_matvec
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from monai_weaksup import InputError, simulate
+from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, views
+from monai_weaksup.data.bounds import range_of
+from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
+from monai_weaksup.losses import BoxLoss, ConstraintLoss, Context
+
+SHAPE = (44, 48, 40)
+OBLIQUE = from_matvec(Rotation.from_rotvec([0.2, -0.3, 1.4]).as_matrix() * [1, -1, 1], [30, -80, 12])
+
+
+def ellipsoid(centre, radii, turn=0.0):
+    offsets = np.moveaxis(np.indices(SHAPE), 0, -1) - centre
+    return np.linalg.norm(offsets @ Rotation.from_rotvec([0, 0, turn]).as_matrix() / radii, axis=-1) < 1
+
+
+TRUTH = ellipsoid((20, 16, 20), (15, 6, 8), turn=0.6) + 2 * ellipsoid((22, 37, 18), (7, 7, 9))
+IMAGE = (TRUTH > 0) + 0.1 * np.random.default_rng(0).standard_normal(SHAPE)
+PRIORS = "priors: {a: {volume_ml: [2.7, 3.3]}, b: {volume_ml: [1.6, 2.1]}}"
+
+
+def seeds():
+    strokes = np.full(SHAPE, -1)
+    strokes[20, 16, 20], strokes[22, 37, 18] = 1, 2
+    return strokes
+
+
+def prepared(path, **changes):
+    dataset = load_dataset(path)
+    plan = replace(make_plan(dataset, steps=48), **changes)
+    batches = TrainingBatches(dataset.cases, dataset.classes, plan, path.parent / "cache")
+    batches.prepare()
+    return batches
+
+
+@pytest.fixture
+def simulated(tmp_path):
+    def make(kind, extra=""):
+        write_volume(tmp_path / "images" / "c.nii", Volume(np.float32(IMAGE)[None], OBLIQUE))
+        write_volume(tmp_path / "masks" / "c.nii", Volume(TRUTH, OBLIQUE))
+        options = {"images": tmp_path / "images", "class_names": {1: "a", 2: "b"}}
+        path = simulate(tmp_path / "masks", out=tmp_path / kind, kind=kind, **options).dataset_file
+        path.write_text(path.read_text() + extra)
+        return path
+
+    return make
+
+
+@pytest.fixture
+def painted(make_dataset):
+    return lambda *strokes, extra="": make_dataset(
+        [(IMAGE, s) for s in strokes], OBLIQUE, "{background: 0, a: 1, b: 2}", extra
+    )
+
+
+def resampled_truth(matrix, shape):
+    options = {"output_shape": shape, "order": 1}
+    return np.argmax([ndimage.affine_transform(1.0 * (k == TRUTH), matrix, **options) for k in range(3)], 0)
+
+
+def truth_on(case):
+    """Look the truth up through world coordinates, independently of the layout."""
+    return resampled_truth(np.linalg.solve(OBLIQUE, case.affine), case.annotation.shape)
+
+
+@pytest.mark.parametrize("whole_voxels", [2**20, 30_000])
+@pytest.mark.parametrize("kind", ["descriptors", "boxes"])
+def test_a_perfect_prediction_breaks_no_true_bound_in_any_view(simulated, monkeypatch, kind, whole_voxels):
+    monkeypatch.setattr(views, "_WHOLE_VOXELS", whole_voxels)
+    priors = (
+        "priors:\n"
+        "  a: {volume_ml: [2.7, 3.3], volume_ratio: {b: [1.4, 1.9]}, spread_major_mm: [6.2, 7.2]}\n"
+        "  b: {surface_mm2: [650, 900], box_fill: [0.5, 0.75]}\n"
+    )
+    batches = prepared(simulated(kind, priors), patch_size=[24, 24, 24])
+    wrong_costs, wholes = [], []
+    for batch in batches:
+        shape, fields = batch["image"].shape[2:], ("mask", "affine", "bounds", "whole", "boxes")
+        matrices = np.linalg.inv(OBLIQUE) @ batch["affine"].numpy()
+        labels = np.stack([resampled_truth(matrix, shape) for matrix in matrices])
+        logits = 40.0 * torch.nn.functional.one_hot(torch.tensor(labels), 3).movedim(-1, 1)
+        right, wrong = (
+            Context(x, **{k: batch.get(k) for k in fields}) for x in (logits, logits[:, [0, 2, 1]])
+        )
+        assert ConstraintLoss().evaluate(right) + BoxLoss().evaluate(right) < 1e-6
+        wrong_costs.append(ConstraintLoss().evaluate(wrong) + BoxLoss().evaluate(wrong))
+        wholes.append(bool(batch["whole"].all()))
+    assert wholes == [step % batches.period == 0 for step in range(48)]
+    assert 1 < batches.period < 6
+    assert min(wrong_costs[:: batches.period]) > 0.1
+
+
+@pytest.mark.parametrize("kind", ["descriptors", "boxes", "seeds"])
+def test_a_sketch_finds_oblique_structures_in_an_oblique_scan(simulated, painted, kind):
+    (case,) = prepared(painted(seeds(), extra=PRIORS) if kind == "seeds" else simulated(kind)).store
+    truth, labelled = truth_on(case), case.propagated >= 0
+    for channel in (1, 2):
+        assert (truth[case.propagated == channel] == channel).mean() > 0.9
+        assert (case.propagated[truth == channel] == 0).mean() < 0.1
+    assert labelled.mean() > 0.9
+    assert case.known.all()
+    assert case.pieces[1:, 0].tolist() == [1, 1]
+
+
+def test_an_unseeded_lesion_is_not_sketched_as_background(make_dataset):
+    strokes = np.where(seeds() == 2, 1, -1)
+    (case,) = prepared(make_dataset([(IMAGE, strokes)], extra="priors: {a: {volume_ml: [0.2, 2.5]}}")).store
+    assert (case.propagated[TRUTH == 1] == 0).mean() < 0.01
+    assert (case.propagated[TRUTH == 0] == 0).mean() > 0.8
+
+
+def test_seeds_without_a_limit_are_refused_with_advice(painted):
+    with pytest.raises(InputError, match=r"limits the size of 'b'.*volume_ml"):
+        prepared(painted(seeds(), extra="priors: {a: {volume_ml: [2, 4]}}"))
+
+
+def test_full_masks_lend_their_volumes_to_seeds(painted, tmp_path):
+    path = painted(seeds(), seeds(), seeds())
+    for name in ("c1", "c2"):
+        write_volume(tmp_path / "masks" / f"{name}.nii", Volume(TRUTH, OBLIQUE))
+    path.write_text(path.read_text().replace("strokes", "[strokes, {path: masks, unlabelled: none}]"))
+    seeded, dense, _ = prepared(path).store
+    true_ml = (TRUTH == 2).sum() / 1000
+    assert seeded.bounds[1].tolist() == pytest.approx(("volume", 2, 0, true_ml / 1.3, true_ml * 1.3))
+    assert seeded.known.all()
+    assert len(dense.bounds) == 0
+
+
+def test_strokes_of_one_class_mix_with_a_flat_box_of_another(painted, tmp_path):
+    strokes = np.where(seeds() == 1, 1, -1)
+    strokes[20, [2, 27], 5:35] = 0
+    path = painted(strokes)
+    flat = OBLIQUE @ from_matvec(np.diag([1, 1, 0.01]), [16, 31, 18])
+    write_boxes(tmp_path / "strokes" / "c0.mrk.json", [("b", Grid((13, 13, 1), flat))])
+    (case,) = prepared(path).store
+    truth = truth_on(case)
+    assert case.known.all()
+    assert set(case.propagated[truth == 1]) == {-1, 1}
+    assert 30 < (case.propagated == 2).sum() == (case.propagated[truth == 2] == 2).sum() < 169
+
+
+def test_an_absent_class_is_background_and_a_doubtful_one_has_no_shape(painted, tmp_path):
+    (tmp_path / "t.csv").write_text("case,class,present\nc1,b,no\n")
+    only_a = np.where(seeds() == 1, 1, -1)
+    extra = (
+        "descriptors: t.csv\npriors: {a: {volume_ml: [2, 4]}, b: {volume_ml: [0, 3], surface_mm2: [9, 900]}}"
+    )
+    both, absent, doubtful = prepared(painted(seeds(), only_a, only_a, extra=extra)).store
+    assert [case.known[2] for case in (both, absent, doubtful)] == [True, True, False]
+    assert ["surface" in case.bounds["descriptor"] for case in (both, doubtful)] == [True, False]
+    assert range_of(load_dataset(tmp_path / "dataset.yaml").cases[1].bounds, "volume", 2) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("present\nc0,a,no", "says that it is absent"),
+        ("volume_ml\nc0,a,2000", "at least 1800 mL, but the scan has 84.5 mL"),
+        ("volume_ml\nc0,a,0.0001", "0.001 mL are painted"),
+        ("centroid_a_mm\nc0,a,80", "not LPS"),
+    ],
+)
+def test_bounds_that_the_scan_rules_out_are_refused(painted, tmp_path, row, cause):
+    (tmp_path / "t.csv").write_text(f"case,class,{row}")
+    with pytest.raises(InputError, match=rf"c0\.nii: 'a' .*{cause}"):
+        prepared(painted(seeds(), extra="descriptors: t.csv"))
