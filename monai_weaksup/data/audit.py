@@ -70,6 +70,7 @@ def audit_dataset(
     dataset: DatasetSpec,
     planner: Callable[[DatasetSpec], Plan],
     *,
+    errors: Sequence[str] = (),
     seconds: float = math.inf,
     on_case: Callable[[Case, Content | None], object] = lambda case, content: None,
 ) -> Audit:
@@ -78,12 +79,14 @@ def audit_dataset(
     Args:
         dataset: The data set.
         planner: Makes a data set's plan.
+        errors: What was found wrong while loading it.
         seconds: Cases that are not begun within this time are skipped, and a note says so. The limit
             falls away at the first error, since there will be no training to save the time for.
         on_case: Called with each case that was read and, unless that failed, its content. It may be
             called from several threads at once.
     """
     plan, general = _plan_around_errors(dataset, planner)
+    general += [Finding("error", message) for message in errors]
     entries = [CaseAudit(case) for case in dataset.cases]
     entries += [CaseAudit(case, is_validation=True) for case in dataset.validation]
     deadline, pending = time.monotonic() + seconds, set(range(len(entries)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,12 +58,13 @@ class DatasetSpec:
     channels: tuple[str, ...] = ()
 
 
-def load_dataset(path: Path | str) -> DatasetSpec:
+def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | None = None) -> DatasetSpec:
     """Read a dataset file and find the files that it names, without reading their voxels.
 
     Args:
         path: A dataset file, the `dataset.json` of an nnU-Net or Decathlon task, or a folder that holds
             either as `dataset.yaml` or `dataset.json`.
+        on_unpaired: Gets the message on each annotation without an image, which then raises no error.
 
     Raises:
         InputError: The file is unreadable or invalid, a path in it leads to no scan, or an annotation
@@ -72,7 +73,9 @@ def load_dataset(path: Path | str) -> DatasetSpec:
     path = _in_folder(Path(path)) if Path(path).is_dir() else path
     location = Path(path).absolute()
     try:
-        content, cases, validation = read_task(location) if _is_task(location) else _read_own(location)
+        content, cases, validation = (
+            read_task(location) if _is_task(location) else _read_own(location, on_unpaired)
+        )
         foreground = content.foreground
         classes = Classes(
             (BACKGROUND, *foreground), (0, *foreground.values()), content.classes.get(BACKGROUND)
@@ -122,7 +125,7 @@ def _is_task(path: Path) -> bool:
     return isinstance(content, dict) and bool(content) and "images" not in content
 
 
-def _read_own(path: Path) -> Task:
+def _read_own(path: Path, on_unpaired: Callable[[str], object] | None) -> Task:
     content = DatasetFile.model_validate(yaml.load(path.read_bytes(), _TextLoader))
 
     def locate(texts: Iterable[str]) -> list[Path]:
@@ -149,7 +152,7 @@ def _read_own(path: Path) -> Task:
         if not case.annotations:
             raise InputError(f"validation: {case.image} has no reference mask.")
     content = content.model_copy(update={"channels": list(channels)})
-    return Task(content, make_cases(images, channels, sources), validation)
+    return Task(content, make_cases(images, channels, sources, on_unpaired), validation)
 
 
 def _annotation_files(location: Path, images: Sequence[Path]) -> list[Path]:

@@ -92,6 +92,8 @@ class DatasetFile(Section):
     def _check_channels(cls, channels: list[str]) -> list[str]:
         if len(set(channels)) < len(channels) or re.search(r"[/\\]", "".join(channels)):
             raise ValueError("expected a different end of the file name for each, as in [_t1, _flair]")
+        if any(ending[0] in "$@%" for ending in channels):
+            raise ValueError("an ending starts with $, @ or %, which MONAI's configs would run as code")
         return channels
 
     @field_validator("patients", mode="before")

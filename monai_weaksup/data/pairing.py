@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from monai_weaksup.data.cases import AnnotationSource, Case
@@ -41,17 +41,27 @@ def evident_channels(inputs: Iterable[Path], annotations: Sequence[Path]) -> tup
 
 
 def make_cases(
-    images: Mapping[str, Path], channels: Sequence[str], sources: Sequence[AnnotationSource]
+    images: Mapping[str, Path],
+    channels: Sequence[str],
+    sources: Sequence[AnnotationSource],
+    on_unpaired: Callable[[str], object] | None = None,
 ) -> list[Case]:
     """Return one case per image, with its channels and its annotations in the order given.
+
+    If there is an `on_unpaired`, it gets the message on each annotation without an image, which is left out.
 
     Raises:
         InputError: An annotation has no image, or is an image.
     """
     owners = _by_reference([source.path for source in sources], images)
-    _require_images([source.path for source in sources if source.path not in owners], images)
+    strays = [s.path for s in sources if s.path not in owners and not match_name(scan_name(s.path), images)]
+    if strays and (on_unpaired is None or len(strays) == len(sources)):
+        raise _unpaired(strays, images)
+    if on_unpaired:
+        for path in strays:
+            on_unpaired(str(_unpaired([path], images)))
     annotations: dict[str, list[AnnotationSource]] = {name: [] for name in images}
-    for source in sources:
+    for source in (source for source in sources if source.path not in strays):
         annotations[owners.get(source.path) or pair_with_image(source.path, images)].append(source)
     return [
         Case(name, image, tuple(annotations[name]), other_channels=tuple(channel_paths(image, channels)[1:]))
@@ -80,11 +90,6 @@ def _by_reference(annotations: Iterable[Path], images: Mapping[str, Path]) -> di
     for name, image in images.items() if references else ():
         names.setdefault(scan_attribute(image, "SeriesInstanceUID"), []).append(name)
     return {path: names[series][0] for path, series in references.items() if len(names.get(series, ())) == 1}
-
-
-def _require_images(annotations: Iterable[Path], images: Mapping[str, Path]) -> None:
-    if unpaired := [path for path in annotations if match_name(scan_name(path), images) is None]:
-        raise _unpaired(unpaired, images)
 
 
 def _unpaired(annotations: Sequence[Path], images: Mapping[str, Path]) -> InputError:

@@ -48,6 +48,8 @@ class Plan:
         class_names: The name of each output channel. Channel 0 is the background.
         class_values: Each channel's value in a predicted label map.
         channels: Image channels per scan.
+        channel_endings: How the names of a scan's files end, if it has one per channel. None recognises
+            nnU-Net's numbers.
         axes: The world direction of each array axis, such as `"SRA"`. Thick slices stack along the first.
         spacing: Voxel size in mm along those axes.
         ct_window: The Hounsfield units that map to -2 and 2. None standardises each scan by itself, for MR.
@@ -70,6 +72,7 @@ class Plan:
     class_names: Sequence[str] = (BACKGROUND, "foreground")
     class_values: Sequence[int] = (0, 1)
     channels: int = 1
+    channel_endings: Sequence[str] | None = None
     axes: str = "RAS"
     spacing: Sequence[float] = (1.0, 1.0, 1.0)
     ct_window: Sequence[float] | None = None

@@ -85,6 +85,7 @@ def make_plan(
         class_names=list(dataset.classes.names),
         class_values=list(dataset.classes.values),
         channels=facts.channels,
+        channel_endings=list(dataset.channels) or None,
         axes=facts.axes,
         spacing=spacing.round(4).tolist(),
         ct_window=facts.ct_window and list(facts.ct_window),

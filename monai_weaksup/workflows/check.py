@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -76,15 +76,19 @@ def check(
         folder, source = source, Path(out) / DRAFT
         refuse_existing([source], overwrite)
         write_draft(folder, source, ask)
-    spec = load_dataset(source)
+    unpaired: list[str] = []
+    spec = load_dataset(source, on_unpaired=unpaired.append)
     read_page(report, subject=str(spec.path.resolve()), overwrite=overwrite)
     planner = partial(make_plan, device=device, capacity=Capacity.of(device, _DEFAULT_MINUTES))
     note = f"What training would choose for {_DEFAULT_MINUTES} minutes on this {device.type.upper()}."
-    return Check(_audit(spec, planner, report, note, progress, slices=_SLICES_SHOWN), report, spec.path)
+    return Check(
+        _audit(spec, unpaired, planner, report, note, progress, slices=_SLICES_SHOWN), report, spec.path
+    )
 
 
 def check_before_training(
     dataset: DatasetSpec,
+    errors: Sequence[str],
     planner: Callable[[DatasetSpec], Plan],
     folder: Path,
     minutes: float | None,
@@ -93,7 +97,7 @@ def check_before_training(
     """Check as many cases as a small share of `minutes` allows, write the page to `folder`, and warn."""
     seconds = math.inf if minutes is None else _SHARE_OF_BUDGET * 60 * minutes
     note = "What this training chose."
-    audit = _audit(dataset, planner, folder / REPORT, note, progress, slices=1, seconds=seconds)
+    audit = _audit(dataset, errors, planner, folder / REPORT, note, progress, slices=1, seconds=seconds)
     if found := audit.at("warning"):
         more = f" {len(found) - 1} more are in" if found[1:] else " See"
         warnings.warn(f"{found[0]}{more} {folder / REPORT}.", stacklevel=3)
@@ -102,6 +106,7 @@ def check_before_training(
 
 def _audit(
     dataset: DatasetSpec,
+    errors: Sequence[str],
     planner: Callable[[DatasetSpec], Plan],
     report: Path,
     plan_note: str,
@@ -119,7 +124,7 @@ def _audit(
             pictures[case] = [take_picture(view, *content) for view in views]
         progress("Checking", next(done), total)
 
-    audit = audit_dataset(dataset, planner, seconds=seconds, on_case=draw)
+    audit = audit_dataset(dataset, planner, errors=errors, seconds=seconds, on_case=draw)
     progress("Checking", total, total)
     write_page(
         report,

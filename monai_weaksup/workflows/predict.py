@@ -54,9 +54,10 @@ def predict(
         InputError: The model is unusable or an output exists, before anything is written. Or some scans
             are unusable, after all the others are written.
     """
-    scans = find_scans(map(Path, [inputs] if isinstance(inputs, str | Path) else inputs))
     method = "auto" if adapt and method is None else method
     loaded = Model(model, device=device, probabilities=probabilities, method=method)
+    paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
+    scans = find_scans(paths, channels=loaded.plan.channel_endings)
     save = SaveImageVolumed(out, overwrite, format, loaded.plan)
     written = [save.paths_for(scan, probabilities=probabilities)["pred"] for scan in scans]
     report = PredictionReport(Path(out), loaded.plan, overwrite=overwrite)

@@ -76,12 +76,13 @@ def train(
     started = time.monotonic() if started is None else started
     _check_budget(minutes, steps, seed)
     minutes = None if steps else minutes or DEFAULT_MINUTES
-    out, device, spec = Path(out).resolve(), choose_device(device), load_dataset(dataset)
+    out, device, unpaired = Path(out).resolve(), choose_device(device), list[str]()
+    spec = load_dataset(dataset, on_unpaired=unpaired.append)
     _check_destination(out, overwrite)
     spec = spec if hold_out is None else hold_out_patients(spec, hold_out, seed=seed)
     run_dir, capacity = run_folder(out), Capacity.of(device, minutes)
     planner = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity)
-    audit = check_before_training(spec, planner, run_dir, minutes, progress)
+    audit = check_before_training(spec, unpaired, planner, run_dir, minutes, progress)
     plan = audit.require_plan()
 
     with atomic_path(run_dir / "cases.txt") as cases:

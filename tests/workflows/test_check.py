@@ -39,7 +39,9 @@ def damage(data):
     )
     change(data / "labels" / "patient5.nii.gz", lambda labels: labels / 3)
     shutil.copy(data / "labels" / "patient5.nii.gz", data / "labels" / "patient5_again.nii.gz")
+    shutil.copy(data / "labels" / "patient1.nii.gz", data / "labels" / "nobody.nii.gz")
     return [
+        "nobody.nii.gz pairs with no image",
         "patient0.nii.gz is truncated",
         "patient0.nii.gz has the unknown label values 7, 14",
         "patient2.nii.gz has NaN",
@@ -72,7 +74,7 @@ def test_all_errors_are_listed_at_once_beside_the_plan_of_the_other_cases(data, 
 
 def test_training_lists_all_errors_however_short_its_budget(data, tmp_path):
     expected = damage(data)
-    with pytest.raises(InputError, match="6 errors") as raised:
+    with pytest.raises(InputError, match="7 errors") as raised:
         train(data / "dense.yaml", out=tmp_path / "model", minutes=1e-6)
     assert all(words in str(raised.value) for words in expected)
     assert (tmp_path / "model.run" / "check.html").exists()

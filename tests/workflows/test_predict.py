@@ -10,7 +10,7 @@ import pytest
 import SimpleITK as sitk
 from nibabel.processing import resample_to_output
 
-from monai_weaksup import InputError, evaluate, predict
+from monai_weaksup import InputError, evaluate, predict, train
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.files import write_plan
 
@@ -142,6 +142,19 @@ def test_an_impossible_format_is_refused_before_anything_is_written(
     with pytest.raises(InputError, match=message):
         predict(model, phantoms / "images", out=tmp_path / "out", format=format)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.filterwarnings("error:The report leaves out")
+def test_a_model_finds_the_channels_that_it_was_trained_on(phantoms, tmp_path):
+    (tmp_path / "images").mkdir()
+    for ending in ("_t1", "_t2"):
+        shutil.copy(phantoms / "images" / "patient0.nii.gz", tmp_path / "images" / f"patient0{ending}.nii.gz")
+    shutil.copy(phantoms / "labels" / "patient0.nii.gz", tmp_path)
+    keys = (phantoms / "dense.yaml").read_text().replace("labels", "patient0.nii.gz")
+    (tmp_path / "dataset.yaml").write_text(f"{keys}channels: [_t2, _t1]")
+    train(tmp_path, out=tmp_path / "model", steps=1)
+    (written,) = predict(tmp_path / "model", tmp_path / "images", out=tmp_path / "out")
+    assert written.name == "patient0_t2.nii.gz"
 
 
 @pytest.mark.real_data
