@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ from monai_weaksup.data.lone_strokes import Palette, read_palette
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_image, refuse_existing, require_writable, scan_name, write_labels
 from monai_weaksup.ops import random_walker
+
+if TYPE_CHECKING:
+    from monai_weaksup.bundle import Model
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ def complete(
     annotation: Path | str,
     *,
     out: Path | str,
-    model: Path | str | None = None,
+    model: Model | Path | str | None = None,
     background: int | None = None,
     unlabelled: int | None = None,
     device: str | torch.device | None = None,
@@ -48,8 +52,8 @@ def complete(
         annotation: Its strokes: a label map, a segmentation or markups.
         out: The mask to write, on the scan's grid and in the format of its suffix. Background is 0 and
             the other classes keep their values.
-        model: A trained bundle. The strokes then use its class values or names, and need only mark its
-            mistakes.
+        model: A trained bundle's folder, or a `Model` with probabilities. The strokes then use its class
+            values or names, and need only mark its mistakes.
         background: The value of background strokes. By default it is 0 if that was painted, else that of
             strokes named so, else the one that `model` has no class for, else the one around the rest.
         unlabelled: The value of unpainted voxels. By default it is the one that fills most of the file.
@@ -73,7 +77,7 @@ def complete(
         seeds = read_annotation(case, classes, scan.grid)
         channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
     else:
-        classes, channels = _correct(scan, case, palette, background, Path(model), device)
+        classes, channels = _correct(scan, case, palette, background, model, device)
     mask = np.array(classes.values, np.min_scalar_type(max(classes.values))).take(channels)
     names = dict(zip(classes.values, classes.names, strict=True))
     write_labels(out, Volume(mask, scan.affine), like=image, names=names)
@@ -85,13 +89,13 @@ def _correct(
     case: Case,
     palette: Palette,
     background: int | None,
-    model: Path,
+    model: Model | Path | str,
     device: str | torch.device | None,
 ) -> tuple[Classes, np.ndarray]:
     """Return a model's classes, and its prediction of their channels as the strokes correct it."""
     from monai_weaksup.bundle import Model  # Importing MONAI takes longer than completing a scan.
 
-    loaded = Model(model, device=device, probabilities=True)
+    loaded = model if isinstance(model, Model) else Model(model, device=device, probabilities=True)
     names, values = loaded.plan.classes.names, loaded.plan.classes.values
     if palette.is_named:
         if background in palette.names:
@@ -101,7 +105,7 @@ def _correct(
             background = next((value for value in palette.names if value not in values), None)
         if taken := {background, palette.unlabelled} & set(values[1:]):
             raise InputError(
-                f"{taken.pop()} is a class of {model}, so it cannot mean background or unpainted."
+                f"{taken.pop()} is a class of {loaded.root}, so it cannot mean background or unpainted."
             )
     classes = Classes(names, values, background)
     seeds = read_annotation(case, classes, scan.grid)

@@ -1,0 +1,31 @@
+"""`python -m monai_weaksup.worker`: answer requests until standard input closes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from tempfile import TemporaryDirectory
+from typing import TextIO
+
+from monai_weaksup.worker.server import serve
+
+
+def main() -> None:
+    """Serve, with a folder for the client's files that is removed even if the client crashes."""
+    requests, replies = _claim_streams()
+    from monai_weaksup.worker.actions import ACTIONS  # What the libraries print on import is now harmless.
+
+    with TemporaryDirectory(prefix="weaksup-") as scratch:
+        serve(ACTIONS, requests, replies, scratch=scratch)
+
+
+def _claim_streams() -> tuple[TextIO, TextIO]:
+    """Take standard input and output for the protocol, out of reach of a bundle's code and of C libraries."""
+    requests, replies = (os.fdopen(os.dup(fd), mode, encoding="utf-8") for fd, mode in enumerate("rw"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return requests, replies
+
+
+if __name__ == "__main__":
+    main()

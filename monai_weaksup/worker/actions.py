@@ -1,0 +1,74 @@
+"""What the worker can be asked to do. Every path is one that the client chose."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from monai_weaksup.data.cases import BACKGROUND
+from monai_weaksup.inference.transforms import as_volume
+from monai_weaksup.io import read_grid, write_labels
+from monai_weaksup.reports.colours import channel_colour
+from monai_weaksup.worker.dataset_folder import add_case
+from monai_weaksup.worker.models import WarmModel, warm_model
+from monai_weaksup.worker.server import Action, Message
+from monai_weaksup.workflows.complete import complete as complete_scan
+
+_SMALL_SCAN = 2**24  # Up to this many voxels, probabilities are worth keeping for a correction that may come.
+
+
+def classes(*, model: str | None) -> Iterator[Message]:
+    """List the name and colour of each class to paint, starting with the background."""
+    names = [BACKGROUND, "structure"]
+    if model is not None:
+        yield {"stage": "Loading the model"}
+        names[1:] = warm_model(Path(model), adapt=False, probabilities=True).plan.class_names[1:]
+    yield {"result": {"classes": [(name, channel_colour(channel)) for channel, name in enumerate(names)]}}
+
+
+def segment(*, image: str, model: str, adapt: bool, out: str) -> Iterator[Message]:
+    """Write the model's prediction."""
+    scan = Path(image)
+    yield {"stage": "Loading the model"}
+    loaded = warm_model(
+        Path(model), adapt=adapt, probabilities=math.prod(read_grid(scan).shape) <= _SMALL_SCAN
+    )
+    yield _predicting(adapt)
+    prediction = loaded.predict(scan)
+    names = dict(zip(loaded.plan.class_values, loaded.plan.class_names, strict=True))
+    write_labels(Path(out), as_volume(prediction["pred"][0]), like=scan, names=names)
+    yield _outcome(prediction)
+
+
+def complete(*, image: str, strokes: str, model: str | None, adapt: bool, out: str) -> Iterator[Message]:
+    """Write the mask that the strokes spread to, or the model's prediction as they correct it."""
+    loaded: WarmModel | None = None
+    prediction = {}
+    if model is not None:
+        yield {"stage": "Loading the model"}
+        loaded = warm_model(Path(model), adapt=adapt, probabilities=True)
+        yield _predicting(adapt)
+        prediction = loaded.predict(Path(image))
+    yield {"stage": "Spreading the strokes"}
+    complete_scan(image, strokes, out=out, model=loaded)
+    yield _outcome(prediction)
+
+
+def save(*, image: str, strokes: str, folder: str, name: str, consent: bool = False) -> Iterator[Message]:
+    """Add a scan and its strokes to a data set folder."""
+    yield {"stage": "Saving"}
+    saved = add_case(Path(folder), name, Path(image), Path(strokes), consent=consent)
+    yield {"result": {"note": f"Saved as {saved}."}}
+
+
+def _predicting(adapt: bool) -> Message:
+    return {"stage": "Adapting to the scan" if adapt else "Segmenting"}
+
+
+def _outcome(prediction: Mapping[str, Any]) -> Message:
+    return {"result": {"note": str(prediction.get("adaptation") or "")}}
+
+
+ACTIONS: Mapping[str, Action] = {"classes": classes, "segment": segment, "complete": complete, "save": save}
