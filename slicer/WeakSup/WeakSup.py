@@ -34,7 +34,7 @@ class WeakSup(ScriptedLoadableModule):
         parent.dependencies = ["Segmentations", "SegmentEditor"]
         parent.contributors = ["The monai_weaksup developers"]
         parent.helpText = (
-            "Segment with a MONAI bundle, complete or correct from strokes, and collect strokes for training. "
+            "Segment with a MONAI bundle, complete or correct from strokes, and save them for training. "
             "A bundle's configs are code, so use only bundles that you trust. "
             "This is research software, not a medical device."
         )
