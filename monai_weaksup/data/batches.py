@@ -30,8 +30,8 @@ class TrainingBatches(Dataset):
     patch holds a label. The keys are `image` (augmented), `guide` (the same before its intensities were
     changed), and `label`, `propagated`, `unknown` and `mask`, as `Context` describes them.
 
-    With bounds or boxes there are also `affine`, `bounds`, `whole` and `boxes`. Most constraints hold only
-    for a whole structure, so one step in `period` then shows one whole scan instead of patches.
+    With bounds or boxes there are also `affine`, `bounds`, `whole`, `trust` and `boxes`. Most constraints
+    hold only for a whole structure, so one step in `period` then shows a whole scan instead of patches.
 
     Args:
         data: The cases. Those without supervision are left out.

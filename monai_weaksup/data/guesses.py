@@ -18,10 +18,12 @@ from monai_weaksup.ops.boxes import place_box
 
 _SURFACE = 5  # The squared Mahalanobis distance of a solid ellipsoid's surface.
 _ELLIPSOID_FILL = 0.47  # Of an upright box. Organs fill a little less than the 0.52 of a true ellipsoid.
-_BOX_DOUBT = 1.2  # The factor by which that volume may be off.
+_BOX_DOUBT = (0.45, 1.5)  # The factors by which the true volume may differ from that.
 _REACH = 4  # How far a structure may extend from its seeds, in radii of a ball of its largest volume.
 _EDGE_COST = 4  # In the same radii: the distance that one standard deviation of contrast is worth.
-_CENTRE = 3
+_FOCUS = 3  # How sharply the edges near a box's middle are preferred.
+# Moments fix a shape well, a box roughly, and seeds hardly at all.
+_MOMENTS_TRUST, _BOX_TRUST, _SEEDS_TRUST = 1.0, 0.075, 0.0
 
 
 class Guess(NamedTuple):
@@ -34,7 +36,7 @@ class Guess(NamedTuple):
             infinity where the structure cannot be.
         fewest: How many voxels it has at least.
         most: How many at most.
-        limit: How many it may have instead, if the image clearly shows more.
+        trust: The weight that labels from such a guess deserve once a network has learnt from them.
     """
 
     channel: int
@@ -42,7 +44,7 @@ class Guess(NamedTuple):
     score: np.ndarray
     fewest: float
     most: float
-    limit: float = 0
+    trust: float
 
 
 def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Guess]:
@@ -76,7 +78,7 @@ def _from_box(
     crop, points = blur(image[(slice(None), *box.window)], hints.grid.spacing), position[:, inside]
     slopes = [np.gradient(crop, axis=a) if crop.shape[a] > 1 else np.zeros_like(crop) for a in (1, 2, 3)]
     normals = np.stack(slopes, -1)[:, inside] @ affine[:3, :3]
-    weights = np.exp(-_CENTRE * np.square(points).sum(0))  # Edges near the corners belong to other things.
+    weights = np.exp(-_FOCUS * np.square(points).sum(0))  # Edges near the corners belong to other things.
     tensor = np.einsum("cni,n,cnj->ij", normals, weights, normals, optimize=True)
     covariance = np.linalg.inv(tensor + (0.01 * tensor.trace() + 1e-12) * np.eye(3))
     correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
@@ -86,8 +88,8 @@ def _from_box(
     least_share, most_share = range_of(hints.bounds, "box_fill", channel)
     low, high = max(known[0], least_share * room), min(known[1], most_share * room, room)
     typical = _ELLIPSOID_FILL * math.sqrt(np.linalg.det(correlation)) * room
-    fewest, most = (min(max(typical * factor, low), high) for factor in (1 / _BOX_DOUBT, _BOX_DOUBT))
-    return Guess(channel, box.window, score, fewest, most, high)
+    fewest, most = (min(max(typical * factor, low), high) for factor in _BOX_DOUBT)
+    return Guess(channel, box.window, score, fewest, most, _BOX_TRUST)
 
 
 def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
@@ -118,7 +120,9 @@ def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Gue
     box = place_box(from_matvec(np.diag(2 * half), centre - half), grid.shape)
     offsets = (2 * box.position.numpy() - 1) * half[:, None, None, None]
     return (
-        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most) if offsets.size else None
+        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most, _MOMENTS_TRUST)
+        if offsets.size
+        else None
     )
 
 
@@ -138,7 +142,7 @@ def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, mo
         mm_per_intensity=_EDGE_COST * radius,
     )[0].numpy()
     surface = max(np.quantile(distance, min((fewest + most) / 2 / distance.size, 1)), spacing.min())
-    return Guess(channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most)
+    return Guess(channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most, _SEEDS_TRUST)
 
 
 def _radius_mm(voxels: float, hints: Hints) -> float:

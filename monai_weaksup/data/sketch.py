@@ -18,10 +18,8 @@ from monai_weaksup.data.resemblance import find_look_alikes
 
 _BINS = 32
 _ROUNDS = 3
-_CLEAR = 0.8  # The log-odds from which an intensity clearly belongs to the structure.
 _SURROUNDINGS = 3  # A structure's look is compared with what else lies in this many times its volume.
 _WIDE_RANGE = 4  # Volumes that vary by more than this factor suggest lesions, and so unmarked siblings.
-_INNER = _OUTER = 1
 
 
 class Sketch(NamedTuple):
@@ -32,12 +30,14 @@ class Sketch(NamedTuple):
         completed: The best guess for every voxel.
         cores: The strokes, and the likeliest voxel of each guessed structure. -1 elsewhere.
         known: Whether the labels account for each class. The others may be anywhere.
+        trust: The weight that the labels deserve late in training, from 0 to 1.
     """
 
     labels: np.ndarray
     completed: np.ndarray
     cores: np.ndarray
     known: np.ndarray
+    trust: float
 
 
 def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
@@ -65,7 +65,7 @@ def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
         guesses = _with_appearance(image, [_respecting(annotation, guess) for guess in guesses], spacing)
         grown, inner, outer = (
             _compete(guesses, [size(guess) for guess in guesses], annotation.shape)
-            for size in (_typical, lambda guess: _INNER * guess.fewest, lambda guess: _OUTER * guess.most)
+            for size in (_typical, lambda guess: guess.fewest, lambda guess: guess.most)
         )
         labels[outer > 0] = UNLABELLED
         if any(guess.most > _WIDE_RANGE * guess.fewest for guess in guesses):
@@ -77,7 +77,7 @@ def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
             cores[guess.window][np.unravel_index(own.argmax(), own.shape)] = guess.channel
     for array in (labels, completed, cores):
         np.copyto(array, annotation, where=annotation >= 0)
-    return Sketch(labels, completed, cores, known)
+    return Sketch(labels, completed, cores, known, min((guess.trust for guess in guesses), default=1.0))
 
 
 def _typical(guess: Guess) -> float:
@@ -109,8 +109,7 @@ def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.nd
                 for mask in (inside, near & ~inside)
             )
             evidence += blur(np.log(own / other, dtype=np.float32)[bins], spacing) / len(image)
-        shown = min(np.count_nonzero(near & (evidence > _CLEAR)), guess.limit)
-        refined.append(guess._replace(score=guess.score + evidence, most=max(guess.most, shown)))
+        refined.append(guess._replace(score=guess.score + evidence))
     return refined
 
 

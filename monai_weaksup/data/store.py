@@ -44,6 +44,7 @@ class PreparedCase(NamedTuple):
         affine: The 4x4 matrix from voxel indices to RAS in mm.
         marked: Whether each class is painted.
         known: Whether the labels account for each class. The others may be anywhere.
+        trust: The weight that `propagated` deserves late in training, `(1,)`.
         boxes: Records with the fields of `Box`, in voxel indices.
         bounds: Records with the fields of `Bound`.
     """
@@ -56,6 +57,7 @@ class PreparedCase(NamedTuple):
     affine: np.ndarray
     marked: np.ndarray
     known: np.ndarray
+    trust: np.ndarray
     boxes: np.ndarray
     bounds: np.ndarray
 
@@ -147,9 +149,9 @@ def prepare_case(case: Case, classes: Classes, plan: Plan, fallback: Sequence[Bo
     image, layout = prepare_image(read_case_image(case), plan, case.image)
     hints = read_hints(case, classes, layout.grid, fallback)
     annotation = completed = cores = anchored = hints.annotation
-    propagated, known = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool)
+    propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
     if annotation.min() < 0:
-        propagated, completed, cores, known = sketch_labels(image.numpy(), hints)
+        propagated, completed, cores, known, trust = sketch_labels(image.numpy(), hints)
         is_sketched = known & ~(hints.marked & hints.marked[0])
         anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)
     return PreparedCase(
@@ -161,6 +163,7 @@ def prepare_case(case: Case, classes: Classes, plan: Plan, fallback: Sequence[Bo
         layout.grid.affine,
         hints.marked,
         known,
+        np.array([trust], np.float32),
         np.array([tuple(box) for box in hints.boxes], _BOX),
         np.array([tuple(bound) for bound in hints.bounds], _BOUND),
     )

@@ -19,7 +19,7 @@ _FILL = (0.05, 1.0)  # Without a prior, wide enough for a thin wall and for a br
 
 
 def constraint_targets(cases: Sequence[PreparedCase], views: Sequence[View]) -> dict[str, Any]:
-    """Return `affine`, `bounds`, `whole` and `boxes`, as `Context` describes them.
+    """Return `affine`, `bounds`, `whole`, `trust` and `boxes`, as `Context` describes them.
 
     Bounds stay in the scan's own mm, and `affine` carries each view's voxels there, so no pose changes them.
     """
@@ -29,7 +29,8 @@ def constraint_targets(cases: Sequence[PreparedCase], views: Sequence[View]) -> 
         for item, (case, view) in enumerate(pairs)
         for channel, affine in case.boxes.tolist()
     ]
-    targets = {
+    targets: dict[str, Any] = {
+        "trust": torch.from_numpy(np.concatenate([case.trust for case in cases])),
         "affine": torch.from_numpy(np.stack([case.affine @ view.transform for case, view in pairs])).float(),
         "bounds": _bounds(cases),
         "whole": torch.from_numpy(np.stack([_whole(case, view) for case, view in pairs])),

@@ -98,6 +98,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             mask=batch.get("mask"),
             spacing=self.plan.spacing,
             progress=progress,
+            trust=batch.get("trust"),
             affine=batch.get("affine"),
             bounds=batch.get("bounds"),
             whole=batch.get("whole"),

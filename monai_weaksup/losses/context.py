@@ -66,6 +66,7 @@ class Context:
         mask: True inside the scan and false on padding, `(B, 1, *spatial)`. None means all inside.
         spacing: Voxel size in mm per spatial axis.
         progress: The share of the run that is done, from 0 to 1. Schedules read it.
+        trust: The weight, from 0 to 1, that each item's `propagated` keeps late in the run, `(B,)`.
         affine: Each item's matrix from voxel indices to the mm in which bounds are stated,
             `(B, D + 1, D + 1)`. None uses `spacing`, with the first voxel's centre at 0.
         bounds: The lowest and highest values of descriptors by name, and infinities where there is no
@@ -82,6 +83,7 @@ class Context:
     mask: Tensor | None = None
     spacing: Sequence[float] | None = None
     progress: float = 1.0
+    trust: Tensor | None = None
     affine: Tensor | None = None
     bounds: Mapping[str, Tensor] | None = None
     whole: Tensor | None = None

@@ -10,7 +10,10 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.losses.context import Context, Term
+from monai_weaksup.losses.objective import Ramp
 from monai_weaksup.losses.partial import PartialCrossEntropyLoss, PartialDiceLoss
+
+_FADE = Ramp(1, start=0.2, end=0.5)
 
 
 class ImpliedBackgroundLoss(Term):
@@ -42,7 +45,11 @@ class ImpliedBackgroundLoss(Term):
 
 
 class PropagatedLabelLoss(Term):
-    """Cross-entropy plus Dice against propagated labels, foreground and implied background alike."""
+    """Cross-entropy plus Dice against propagated labels, foreground and implied background alike.
+
+    A network averages out much of the error in rough labels, and would then learn the rest. So between 20%
+    and 50% of a run, an item's weight falls from 1 to the context's `trust`, if that is given.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,7 +68,16 @@ class PropagatedLabelLoss(Term):
 
     def evaluate(self, context: Context) -> Tensor:
         scored = _scored_against(context, self.require(context.propagated, "propagated"))
-        return self.cross_entropy.evaluate(scored) + self.dice.evaluate(scored)
+        levels = [1.0] if context.trust is None else context.trust.tolist()
+        total = context.zero
+        for level in sorted(set(levels)):
+            items = [index for index, other in enumerate(levels) if other == level]
+            if weight := (1 - (1 - level) * _FADE(context.progress)) * len(items) / len(levels):
+                part = scored
+                if len(items) < len(levels):
+                    part = Context(scored.logits[items], target=self.require(scored.target, "target")[items])
+                total = total + weight * (self.cross_entropy.evaluate(part) + self.dice.evaluate(part))
+        return total
 
 
 def _scored_against(context: Context, labels: Tensor) -> Context:

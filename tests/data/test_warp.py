@@ -19,7 +19,7 @@ def pose(seed, patch):
 def case(annotation, full=False):
     image = np.random.default_rng(0).random((2, *SHAPE), np.float32)
     propagated = np.empty((0, 0, 0), np.int16) if full else np.full(SHAPE, -1, np.int16)
-    return PreparedCase(image, annotation.astype(np.int16), propagated, *[None] * 7)
+    return PreparedCase(image, annotation.astype(np.int16), propagated, *[None] * 8)
 
 
 @given(st.integers(0, 999))

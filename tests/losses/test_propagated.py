@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup.losses import (
+    Context,
     ImpliedBackgroundLoss,
     PartialCrossEntropyLoss,
     PartialDiceLoss,
@@ -43,3 +44,14 @@ def test_predicting_the_left_out_class_costs_nothing():
     background = torch.zeros(1, 1, 4, 4, dtype=torch.long)
     assert PropagatedLabelLoss()(logits, background, torch.tensor([[False, False, True]])) < 1e-6
     assert PropagatedLabelLoss()(logits, background) > 29
+
+
+@pytest.mark.parametrize(("progress", "weight"), [(0.1, 1), (0.35, 0.6), (0.9, 0.2)])
+def test_each_item_fades_to_its_own_trust(progress, weight):
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(2, 3, 5, 5, generator=generator)
+    labels = torch.randint(-1, 3, (2, 1, 5, 5), generator=generator)
+    loss = PropagatedLabelLoss()
+    context = Context(logits, propagated=labels, trust=torch.tensor([1, 0.2]), progress=progress)
+    expected = (loss(logits[:1], labels[:1]) + weight * loss(logits[1:], labels[1:])) / 2
+    torch.testing.assert_close(loss.evaluate(context), expected)
