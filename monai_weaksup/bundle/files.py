@@ -6,19 +6,23 @@ import json
 import pickle
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from fnmatch import fnmatch
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import nn
 
 from monai_weaksup import __version__
+from monai_weaksup.bundle.card import provenance, with_model_card
 from monai_weaksup.bundle.profiling import profile_training
 from monai_weaksup.data import Plan, TrainingBatches
 from monai_weaksup.data.structures import single_structures
+from monai_weaksup.engines.checkpoints import write_tensors
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, refuse_existing
 
@@ -26,6 +30,7 @@ FORMAT_VERSION = 1
 """The layout of a bundle's configs, stored in its metadata as `weaksup_format`."""
 
 METADATA = Path("configs", "metadata.json")
+README = Path("docs", "README.md")
 WEIGHTS = Path("models", "model.pt")
 
 
@@ -38,15 +43,18 @@ def copy_template(name: str, root: Path) -> None:
 
 
 def copy_files(source: Path, root: Path, *, leave: Sequence[str] = ()) -> None:
-    """Copy a bundle's files one by one, writable even where the source is not, and leave all others alone.
+    """Copy a bundle's files, writable even where the source is not, and leave all others alone.
 
     Those of its own files and folders whose names match a pattern in `leave` are not copied.
+    Nothing is replaced until all is copied, and the weights arrive last.
     """
-    for file in sorted(filter(Path.is_file, source.rglob("*"))):
-        inside = file.relative_to(source)
-        if not any(fnmatch(inside.parts[0], pattern) for pattern in leave):
-            with atomic_path(root / inside) as copy:
-                shutil.copyfile(file, copy)
+    files = (file.relative_to(source) for file in source.rglob("*") if file.is_file())
+    wanted = [file for file in files if not any(fnmatch(file.parts[0], pattern) for pattern in leave)]
+    with ExitStack() as stack:  # It moves the copies into place in reverse order.
+        for file in sorted(wanted, key=lambda file: (file != WEIGHTS, file)):
+            shutil.copyfile(source / file, stack.enter_context(atomic_path(root / file)))
+        if WEIGHTS in wanted:  # A kill must not leave the old weights with the new plan.
+            (root / WEIGHTS).unlink(missing_ok=True)
 
 
 def run_folder(root: Path | str) -> Path:
@@ -67,8 +75,7 @@ def write_plan(root: Path, plan: Plan) -> None:
                 config[key], config["plan"][key] = config["plan"][key], f"@{key}"
         else:
             continue
-        with atomic_path(path) as temporary:
-            temporary.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        _write_text(path, json.dumps(config, indent=2) + "\n")
 
 
 def refuse_trained(root: Path | str, overwrite: bool) -> None:
@@ -78,21 +85,29 @@ def refuse_trained(root: Path | str, overwrite: bool) -> None:
 
 
 def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches) -> None:
-    """Store a network's weights in a bundle, with the plan and what training showed of the classes."""
-    save_weights(network, Path(root))
-    structures = single_structures(batches.store, batches.plan.spacing)
+    """Store a network's weights in a bundle, with the plan, what training showed, and a model card."""
+    root, structures = Path(root), single_structures(batches.store, batches.plan.spacing)
     profile = profile_training(network, batches)
-    write_plan(
-        Path(root), replace(batches.plan, single_structures=structures, profile=profile, corrections=())
-    )
+    plan = replace(batches.plan, single_structures=structures, profile=profile, corrections=())
+    record = provenance(batches, next(network.parameters()).device.type)
+    with TemporaryDirectory() as scratch:
+        staged = Path(scratch)
+        copy_files(root / METADATA.parent, staged / METADATA.parent)
+        metadata = json.loads((root / METADATA).read_bytes()) | {"weaksup_provenance": record}
+        metadata.pop("weaksup_adaptations", None)  # Those were of the weights before.
+        _write_text(staged / METADATA, json.dumps(metadata))
+        readme = (root / README).read_text("utf-8") if (root / README).exists() else ""
+        _write_text(staged / README, with_model_card(readme, plan, record))
+        write_plan(staged, plan)
+        save_weights(network, staged)
+        copy_files(staged, root)
 
 
 def save_weights(network: nn.Module, root: Path, *, like: Path | None = None) -> None:
     """Store a network's weights in a bundle, under the key that they have in the bundle `like`, if any."""
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     key = like and _nesting_key(_read_checkpoint(like))
-    with atomic_path(root / WEIGHTS) as temporary:
-        torch.save({key: weights} if key else weights, temporary)
+    write_tensors(root / WEIGHTS, {key: weights} if key else weights)
 
 
 def load_weights(network: nn.Module, root: Path | str) -> nn.Module:
@@ -126,6 +141,11 @@ def check_format(root: Path) -> None:
             f"{root} has bundle format {stored}, but monai_weaksup {__version__} reads format "
             f"{FORMAT_VERSION}. Upgrade monai_weaksup."
         )
+
+
+def _write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, "utf-8")
 
 
 def _read_checkpoint(root: Path) -> Any:

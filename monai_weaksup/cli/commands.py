@@ -1,6 +1,7 @@
 """The commands and their options. Each calls the function of its name, which imports torch only then."""
 
 import json
+import os
 import sys
 import time
 import warnings
@@ -113,7 +114,7 @@ def train(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a 3D U-Net from scribbles, seeds, boxes, descriptors or full masks."""
+    """Train a 3D U-Net from scribbles, seeds, boxes, descriptors or full masks. Run it again to resume."""
     started = time.monotonic() - _EXIT_SECONDS
     with progress_bars() as progress:
         plan = weaksup.train(
@@ -150,7 +151,7 @@ def predict(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Segment scans with a trained model."""
+    """Segment scans with a trained model. Running it again does only what is missing."""
     with progress_bars() as progress:
         written = weaksup.predict(
             model,
@@ -162,6 +163,7 @@ def predict(
             method=method,
             device=device,
             overwrite=overwrite,
+            sharded="TORCHELASTIC_RUN_ID" in os.environ,  # `torchrun` sets it.
             progress=progress,
         )
     from monai_weaksup.reports.predictions import REPORT, VOLUMES

@@ -38,16 +38,19 @@ class TrainingBatches(Dataset):
         classes: What the values in their annotations mean.
         plan: Gives the grid, patch, batch size, steps and seed.
         cache_dir: A folder for the prepared cases.
+        rank: Each of several processes that train together draws other patches.
     """
 
-    def __init__(self, data: Sequence[Case], classes: Classes, plan: Plan, cache_dir: Path | str) -> None:
+    def __init__(
+        self, data: Sequence[Case], classes: Classes, plan: Plan, cache_dir: Path | str, rank: int = 0
+    ) -> None:
         if (classes.names, classes.values) != (plan.classes.names, plan.classes.values):
             raise InputError(
                 f"The data set has the classes {classes.names}, but the plan {plan.classes.names}."
             )
         self.data, self.plan = [case for case in data if case.is_supervised], plan
         self.store = CaseStore(self.data, classes, plan, cache_dir)
-        self.period = 1
+        self.rank, self.period = rank, 1
         self._usable: list[int] = []
         self._constrained: list[int] = []
 
@@ -57,7 +60,7 @@ class TrainingBatches(Dataset):
     def __getitem__(self, step: int) -> dict[str, Any]:
         if not 0 <= step < len(self):
             raise IndexError(step)
-        rng = np.random.default_rng([self.plan.seed, step])
+        rng = np.random.default_rng([self.plan.seed, step, self.rank])
         if self.is_constrained and step % self.period == 0:
             cases = [self.store[int(rng.choice(self._constrained))]]
             views = [whole_view(cases[0].annotation.shape, self.plan, rng)]

@@ -5,12 +5,16 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
 from torch.utils.tensorboard import SummaryWriter
 
+from monai_weaksup.engines.ranks import rank
 from monai_weaksup.engines.trainer import ObjectiveTrainer
 
 logger = logging.getLogger(__name__)
@@ -32,7 +36,9 @@ class TermLogger:
         self.log_dir = log_dir
 
     def attach(self, engine: Engine) -> None:
-        """Register with a trainer."""
+        """Register with a trainer, unless another rank is the first."""
+        if rank() > 0:
+            return
         engine.add_event_handler(Events.STARTED, self._open)
         engine.add_event_handler(
             Events.ITERATION_COMPLETED(lambda _, step: step % _LOG_EVERY == 1), self._log
@@ -40,8 +46,9 @@ class TermLogger:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._report)
         engine.add_event_handler(Events.COMPLETED, self._close)
 
-    def _open(self) -> None:
-        self._writer = SummaryWriter(str(self.log_dir), flush_secs=10)
+    def _open(self, trainer: ObjectiveTrainer) -> None:
+        first = trainer.state.iteration + 1  # What a killed run logged from here on is about to be repeated.
+        self._writer = SummaryWriter(str(self.log_dir), flush_secs=10, purge_step=first)
 
     def _log(self, trainer: ObjectiveTrainer) -> None:
         output = trainer.state.output
@@ -75,8 +82,17 @@ class TermHistory:
         engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._record)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return the history so far, for a checkpoint."""
+        return {"curves": dict(self.curves), "seconds": self.seconds, "pending": dict(self._pending)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from what `state_dict` returned."""
+        self.curves, self._pending = defaultdict(dict, state["curves"]), defaultdict(list, state["pending"])
+        self.seconds = state["seconds"]
+
     def _start(self) -> None:
-        self._started = time.monotonic()
+        self._started = time.monotonic() - self.seconds
 
     def _record(self, trainer: ObjectiveTrainer) -> None:
         output, step, steps = trainer.state.output, trainer.state.iteration, trainer.plan.steps
@@ -85,6 +101,6 @@ class TermHistory:
         # Values are read only now and then, because that makes the CPU wait for a GPU.
         if (steps - step) % max(steps // _CURVE_POINTS, 1) == 0:
             for name, values in self._pending.items():
-                self.curves[name][step] = float(torch.stack(values).mean())
+                self.curves[name][step] = fmean(map(float, values))
             self._pending.clear()
             self.seconds = time.monotonic() - self._started

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from monai.inferers import Inferer
 from torch import nn
 
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.engines.sampler import StepSampler
+from monai_weaksup.errors import InputError
 from monai_weaksup.losses import Context, Objective
 from monai_weaksup.ops.devices import autocast, channels_last, keep_freed_memory, place_network
 
@@ -29,6 +31,9 @@ class ObjectiveTrainer(SupervisedTrainer):
     An epoch is only the interval at which handlers log. Each iteration's output holds the total as
     `loss` and each term's value under `terms`.
 
+    Schedules go by the step. So they carry on when `run` is called again with more epochs, as in the rounds
+    of federated training, and after `restore`. With a `StepSampler` the batches do too.
+
     Args:
         device: Where to train.
         plan: Gives the steps, precision and spacing.
@@ -39,6 +44,9 @@ class ObjectiveTrainer(SupervisedTrainer):
         max_epochs: Stops the run earlier than the plan would, without changing any schedule.
         inferer: Runs the network on a batch.
         train_handlers: MONAI handlers.
+
+    Attributes:
+        remembered: The objects whose state a snapshot holds, by name. Others may be added.
 
     Raises:
         FloatingPointError: At the end of an epoch, if the loss is not finite. It names the terms.
@@ -70,10 +78,44 @@ class ObjectiveTrainer(SupervisedTrainer):
             decollate=False,
         )
         self.plan = plan
+        self.remembered: dict[str, Any] = {"network": network, "optimizer": optimizer, "objective": objective}
         self.add_event_handler(Events.STARTED, keep_freed_memory)
         self.peak_rates = [group["lr"] for group in optimizer.param_groups]
         self.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step >= plan.steps), self.terminate)
-        self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self._require_finite_loss)
+        self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self.require_finite_loss)
+
+    def run(self) -> None:  # type: ignore[override]
+        """Take the steps that are left, up to the end of epoch `state.max_epochs`.
+
+        Raises:
+            InputError: None is left.
+        """
+        if self.state.iteration >= self.plan.steps:
+            raise InputError(
+                f"All {self.plan.steps} planned steps are taken. Plan {STEPS_PER_EPOCH} for each epoch of "
+                "each round."
+            )
+        if isinstance(sampler := getattr(self.data_loader, "sampler", None), StepSampler):
+            sampler.taken = self.state.iteration
+        super().run()
+
+    def snapshot(self) -> dict[str, Any]:
+        """Return all that it takes to carry on after the last step, as tensors and plain values."""
+        parts = {name: part.state_dict() for name, part in self.remembered.items()}
+        return {"step": self.state.iteration, "random": torch.get_rng_state(), "parts": parts}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Go to where a trainer with the same arguments was at its `snapshot`."""
+        for name, part in self.remembered.items():
+            part.load_state_dict(snapshot["parts"][name])
+        torch.set_rng_state(snapshot["random"])
+        self.state.iteration = snapshot["step"]
+        self.state.epoch = self.state.iteration // self.state.epoch_length
+
+    def require_finite_loss(self) -> None:
+        """Raise `FloatingPointError` if a term of the last step is not finite. This waits for a GPU."""
+        if broken := [name for name, value in self.state.output["terms"].items() if not value.isfinite()]:
+            raise FloatingPointError(f"Not finite at step {self.state.iteration}: {', '.join(broken)}.")
 
     def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, Any]) -> dict[str, Any]:
         device, progress = self.state.device, (self.state.iteration - 0.5) / self.plan.steps
@@ -112,8 +154,3 @@ class ObjectiveTrainer(SupervisedTrainer):
         self.optimizer.step()
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output
-
-    def _require_finite_loss(self) -> None:
-        """Check once per epoch, because reading a value makes the CPU wait for a GPU."""
-        if broken := [name for name, value in self.state.output["terms"].items() if not value.isfinite()]:
-            raise FloatingPointError(f"Not finite at step {self.state.iteration}: {', '.join(broken)}.")

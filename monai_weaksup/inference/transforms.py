@@ -129,18 +129,24 @@ class SaveImageVolumed(Transform):
         self.names = dict(zip(plan.class_values, plan.class_names, strict=True)) if plan else {}
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        paths = self.paths_for(Path(data["image"].meta[_FILE]), probabilities="probabilities" in data)
+        refuse_existing(paths.values(), self.overwrite)
+        self.write(data, paths)
+        return data
+
+    def write(self, data: Mapping[str, Any], paths: Mapping[str, Path]) -> None:
+        """Write those outputs that have a path, replacing any file there."""
         scan = Path(data["image"].meta[_FILE])
-        paths = self.paths_for(scan, probabilities="probabilities" in data)
-        write_labels(paths["pred"], as_volume(data["pred"][0]), like=scan, names=self.names)
+        if "pred" in paths:
+            write_labels(paths["pred"], as_volume(data["pred"][0]), like=scan, names=self.names)
         if "probabilities" in paths:
             write_volume(paths["probabilities"], as_volume(data["probabilities"]), like=scan)
-        return data
 
     def paths_for(self, scan: Path, *, probabilities: bool) -> dict[str, Path]:
         """Return where each output of `scan` goes.
 
         Raises:
-            InputError: One of those files may not be replaced, or the scan does not allow the format.
+            InputError: One of those files is the scan itself, or the scan does not allow the format.
         """
         paths = {"pred": self.output_dir / _file_name(scan, self.format)}
         if probabilities:
@@ -148,7 +154,6 @@ class SaveImageVolumed(Transform):
         require_writable(paths["pred"], like=scan)
         if any(path.exists() and path.samefile(scan) for path in paths.values()):
             raise InputError(f"{scan} would be replaced by its own prediction. Choose another output folder.")
-        refuse_existing(paths.values(), self.overwrite)
         return paths
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 
 from monai_weaksup.bundle import Model
+from monai_weaksup.engines.ranks import gather, joined_ranks, rank, rank_count, rank_device
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import SaveImageVolumed
-from monai_weaksup.inference.transforms import as_volume
-from monai_weaksup.io import find_scans, scan_name
-from monai_weaksup.reports.predictions import PredictionReport
+from monai_weaksup.io import find_scans
+from monai_weaksup.workflows.batch import PredictionBatch
 from monai_weaksup.workflows.progress import Progress, silent
 
 
@@ -28,12 +28,15 @@ def predict(
     method: str | None = None,
     device: str | torch.device | None = None,
     overwrite: bool = False,
+    sharded: bool = False,
     progress: Progress = silent,
 ) -> list[Path]:
     """Write a label map for each scan, with the scan's name and grid.
 
     Each also gets a row in `<out>/volumes.csv` and a picture in `<out>/report.html`, beside those of
     earlier calls. A volume outside the model's prior is flagged there, and with a warning.
+
+    What an earlier call made of the same scan, with the same model and method, is kept and not repeated.
 
     Args:
         model: The folder of a trained bundle.
@@ -44,38 +47,41 @@ def predict(
         adapt: Adapt the model to each scan, by the method `"auto"`.
         method: Adapt it by this method.
         device: Where the network runs. None prefers a GPU.
-        overwrite: Replace existing predictions.
+        overwrite: Predict every scan, and replace existing predictions.
+        sharded: Share the scans among the processes that `torchrun` started, which must all make this call.
         progress: Told of each scan.
 
     Returns:
         The label maps, in the order of the scans' names.
 
     Raises:
-        InputError: The model is unusable or an output exists, before anything is written. Or some scans
-            are unusable, after all the others are written.
+        InputError: The model is unusable or an output of another origin exists, before anything is written.
+            Or some scans are unusable, after all the others are written.
     """
     method = "auto" if adapt and method is None else method
+    device = rank_device() if sharded and device is None else device
     loaded = Model(model, device=device, probabilities=probabilities, method=method)
     paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
     scans = find_scans(paths, channels=loaded.plan.channel_endings)
-    save = SaveImageVolumed(out, overwrite, format, loaded.plan)
-    written = [save.paths_for(scan, probabilities=probabilities)["pred"] for scan in scans]
-    report = PredictionReport(Path(out), loaded.plan, overwrite=overwrite)
-    failures = []
-    try:
-        for done, (scan, file) in enumerate(zip(scans, written, strict=True), start=1):
-            try:
-                prediction = save(loaded.predict(scan))
-            except InputError as error:
-                failures.append(str(error))
-            else:
-                image, labels = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
-                adaptation = str(prediction.get("adaptation") or "")
-                for flag in report.add(scan_name(scan), file, image, labels, adaptation=adaptation):
-                    warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=2)
-            progress("Predicting", done, len(scans))
-    finally:
-        report.finish(failures)
+    saver = SaveImageVolumed(out, overwrite, format, loaded.plan)
+    batch = PredictionBatch(loaded, saver, probabilities=probabilities)
+    written = [batch.outputs(scan)["pred"] for scan in scans]
+    with joined_ranks() if sharded else nullcontext():
+        share = scans[rank() :: rank_count()] if sharded else scans
+        missing = [scan for scan in share if not batch.is_done(scan)]
+        if kept := len(share) - len(missing):
+            progress("Kept from before", kept, kept)
+        try:
+            for done, scan in enumerate(missing, start=1):
+                batch.add(scan)
+                progress("Predicting", done, len(missing))
+            if sharded:  # `torchrun` stops all ranks when one fails, so none may report a failure early.
+                batch.failures = [failure for theirs in gather(batch.failures) for failure in theirs]
+        finally:
+            batch.write_report()
+        if sharded:
+            gather("reported")
+    failures = batch.failures
     if 0 < len(failures) < len(scans):
         failures.append(f"The other {len(scans) - len(failures)} of {len(scans)} scans were predicted.")
     if failures:

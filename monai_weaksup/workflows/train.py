@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 from typing import Any
 
 import torch
@@ -19,7 +19,9 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
 from monai_weaksup.bundle.files import check_format, copy_files, copy_template, run_folder, write_plan
-from monai_weaksup.data import Capacity, Plan, TrainingBatches, load_dataset, make_plan
+from monai_weaksup.bundle.training import sole_training
+from monai_weaksup.data import Capacity, DatasetSpec, Plan, TrainingBatches, load_dataset, make_plan
+from monai_weaksup.data.audit import Audit
 from monai_weaksup.data.split import hold_out_patients
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.errors import InputError
@@ -28,6 +30,7 @@ from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.workflows.check import check_before_training
 from monai_weaksup.workflows.progress import Progress, silent
 from monai_weaksup.workflows.training_report import reporting_seconds, write_training_report
+from monai_weaksup.workflows.unfinished import UnfinishedRun
 
 DEFAULT_MINUTES = 10
 _FEWEST_STEPS = 20
@@ -54,6 +57,9 @@ def train(
     The data set is checked first. That check, a report and TensorBoard logs go to the folder `<out>.run`,
     so that the bundle itself is safe to share.
 
+    A call that was interrupted carries on from its last checkpoint when it is repeated with the same files
+    and options. It keeps the plan and the step count that it began with.
+
     Args:
         dataset: The dataset file.
         out: The folder of the new bundle.
@@ -71,54 +77,81 @@ def train(
         The plan that was followed.
 
     Raises:
-        InputError: An argument is wrong, or files are. It names all of those.
+        InputError: An argument is wrong, or files are. It names all of those. Or another training is
+            writing to `out`.
     """
     started = time.monotonic() if started is None else started
     _check_budget(minutes, steps, seed)
     minutes = None if steps else minutes or DEFAULT_MINUTES
     out, device, unpaired = Path(out).resolve(), choose_device(device), list[str]()
     spec = load_dataset(dataset, on_unpaired=unpaired.append)
-    _check_destination(out, overwrite)
     spec = spec if hold_out is None else hold_out_patients(spec, hold_out, seed=seed)
-    run_dir, capacity = run_folder(out), Capacity.of(device, minutes)
-    planner = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity)
-    audit = check_before_training(spec, unpaired, planner, run_dir, minutes, progress)
-    plan = audit.require_plan()
+    run = UnfinishedRun(out, spec, (minutes and float(minutes), steps, seed, device.type))
+    _check_destination(out, run, overwrite)
+    with sole_training(out):
+        if run.is_displacing:
+            warnings.warn(
+                f"The unfinished training of {out} had other data or options, so this one starts afresh.",
+                stacklevel=2,
+            )
+        capacity, recorded = Capacity.of(device, minutes), run.plan
+        fresh = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity)
+        audit = check_before_training(
+            spec, unpaired, lambda dataset: recorded or fresh(dataset), run_folder(out), minutes, progress
+        )
+        plan = audit.require_plan()
+        if not run.is_trained:
+            deadline = None if minutes is None or recorded else started + 60 * minutes
+            plan = _fit(run, spec, audit, run_folder(out), device, deadline, progress)
+        _deliver(run, out, overwrite)
+        write_training_report(out, spec, audit, run.read_history(), device=device, progress=progress)
+        run.discard()
+    return plan
 
+
+def _fit(
+    run: UnfinishedRun,
+    spec: DatasetSpec,
+    audit: Audit,
+    run_dir: Path,
+    device: torch.device,
+    deadline: float | None,
+    progress: Progress,
+) -> Plan:
+    """Train the run's bundle by the audit's plan, or for as many steps as fit before a `deadline`."""
     with atomic_path(run_dir / "cases.txt") as cases:
         cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.is_supervised), "utf-8")
-    with TemporaryDirectory(prefix="training-", dir=run_dir) as scratch:
-        bundle, cache_dir = Path(scratch, "bundle"), Path(scratch, "cases")
-        done, batches = itertools.count(1), TrainingBatches(spec.cases, spec.classes, plan, cache_dir)
-        batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
-        copy_template("constrained_unet" if batches.is_constrained else "scribble_unet", bundle)
-        options = {  # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
-            "dataset_spec": spec,
-            "device": device,
-            "run_dir": run_dir,
-            "cache_dir": cache_dir,
-        }
-        if minutes is not None:
-            trial = _open(bundle, plan, options | {"train#handlers": [], "train#dataset": batches})
-            reserve = partial(reporting_seconds, audit, plan)
-            plan = replace(plan, steps=_steps_until(started + 60 * minutes, trial, reserve))
-        workflow = _open(bundle, plan, options)
-        workflow.trainer.add_event_handler(
-            Events.ITERATION_COMPLETED,
-            lambda trainer: progress("Training", trainer.state.iteration, plan.steps),
-        )
-        history = TermHistory()
-        history.attach(workflow.trainer)
-        _run(workflow)
+    plan = audit.require_plan()
+    done, batches = itertools.count(1), TrainingBatches(spec.cases, spec.classes, plan, run.cache_dir)
+    batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
+    run.forget_bundle()
+    copy_template("constrained_unet" if batches.is_constrained else "scribble_unet", run.bundle)
+    # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
+    options = {"dataset_spec": spec, "device": device, "run_dir": run_dir, "cache_dir": run.cache_dir}
+    if deadline is not None:
+        trial = _open(run.bundle, plan, options | {"train#handlers": [], "train#dataset": batches})
+        plan = replace(plan, steps=_steps_until(deadline, trial, partial(reporting_seconds, audit, plan)))
+    run.begin(plan)
 
-        try:
-            _check_destination(out, overwrite)  # Training takes long enough for something to have appeared.
-            copy_files(bundle, out)
-        except InputError as error:
-            rescued = bundle.rename(mkdtemp(prefix="rescued-", dir=run_dir) / Path("model"))
-            raise InputError(f"{error} The new model is in {rescued}.") from error
-    write_training_report(out, spec, audit, history, device=device, progress=progress)
+    workflow = _open(run.bundle, plan, options)
+    workflow.trainer.add_event_handler(
+        Events.ITERATION_COMPLETED, lambda trainer: progress("Training", trainer.state.iteration, plan.steps)
+    )
+    history = workflow.trainer.remembered["history"] = TermHistory()
+    history.attach(workflow.trainer)
+    _run(workflow)
+    run.end(history)
     return plan
+
+
+def _deliver(run: UnfinishedRun, out: Path, overwrite: bool) -> None:
+    try:
+        _check_destination(out, run, overwrite)  # Training takes long enough for something to have appeared.
+    except InputError as error:
+        rescued = run.bundle.rename(mkdtemp(prefix="rescued-", dir=run_folder(out)) / Path("model"))
+        run.discard()
+        raise InputError(f"{error} The new model is in {rescued}.") from error
+    copy_files(run.bundle, out)
 
 
 def _check_budget(minutes: float | None, steps: int | None, seed: int) -> None:
@@ -131,14 +164,20 @@ def _check_budget(minutes: float | None, steps: int | None, seed: int) -> None:
         raise InputError(f"The seed must be from 0 to {2**32 - 1}, got {seed}.")
 
 
-def _check_destination(out: Path, overwrite: bool) -> None:
-    if not out.exists() or (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
+def _check_destination(out: Path, run: UnfinishedRun, overwrite: bool) -> None:
+    if not out.exists() or run.is_being_delivered or (out.is_dir() and not _holds_files(out)):
         return
     try:
         check_format(out)
     except InputError as error:
         raise InputError(f"{out} already exists and is not a model of ours. Choose another place.") from error
     refuse_existing([out], overwrite)
+
+
+def _holds_files(folder: Path) -> bool:
+    """Tell whether there is more than hidden files and empty folders, which a killed copy may leave."""
+    entries = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return any(not path.is_dir() or _holds_files(path) for path in entries)
 
 
 def _open(bundle: Path, plan: Plan, options: dict[str, Any]) -> ConfigWorkflow:
@@ -162,7 +201,6 @@ def _run(workflow: ConfigWorkflow) -> None:
         if isinstance(error.__cause__, InputError | FloatingPointError | OSError):
             raise error.__cause__ from None
         raise
-    workflow.finalize()
 
 
 def _steps_until(deadline: float, trial: ConfigWorkflow, reserve: Callable[[float], float]) -> int:

@@ -49,8 +49,10 @@ def test_a_prediction_has_its_scans_name_and_grid_however_that_is_stored(model, 
 def test_nothing_is_overwritten_unasked_and_a_scan_never(model, phantoms, tmp_path):
     scan = shutil.copy(phantoms / "images" / "patient0.nii.gz", tmp_path)
     (written,) = predict(model, scan, out=tmp_path / "out")
+    written.write_text("corrected")
     with pytest.raises(InputError, match="already exists"):
         predict(model, scan, out=tmp_path / "out")
+    assert written.read_text() == "corrected"
     assert predict(model, scan, out=tmp_path / "out", overwrite=True) == [written]
     with pytest.raises(InputError, match="its own prediction"):
         predict(model, scan, out=tmp_path, overwrite=True)

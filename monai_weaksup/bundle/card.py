@@ -1,0 +1,45 @@
+"""What a trained bundle says of its origin: aggregates only, and nothing of a patient or a machine."""
+
+from __future__ import annotations
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from monai_weaksup.data import Plan, TrainingBatches
+from monai_weaksup.engines.ranks import rank_count
+
+_HEADING = "## This model"
+_PACKAGES = ("monai_weaksup", "monai", "torch", "numpy")
+
+
+def provenance(batches: TrainingBatches, device_type: str) -> dict[str, Any]:
+    """Return the record of a training that has just ended, for the bundle's metadata."""
+    return {
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "device": device_type,
+        "ranks": rank_count(),
+        "seed": batches.plan.seed,
+        "steps": batches.plan.steps,
+        "cases": len(batches.store),
+        "full_masks": sum(case.is_full_mask for case in batches.store),
+    }
+
+
+def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
+    """Return a bundle's README with a last section on its weights, in place of any earlier one."""
+    window = plan.ct_window and "CT, in a window of {:.0f} to {:.0f} HU".format(*plan.ct_window)
+    classes = zip(plan.class_names, plan.class_values, strict=True)
+    facts = {
+        "Input": window or "MR or another modality without units, standardised per scan",
+        "Channels": plan.channels,
+        "Output": ", ".join(f"{value} for {name}" for name, value in classes),
+        "Spacing": " x ".join(f"{mm:g}" for mm in plan.spacing) + f" mm along {plan.axes}",
+        "Network": f"DynUNet with {', '.join(map(str, plan.filters))} filters",
+        "Data": f"{record['cases']} scans, {record['full_masks']} of them with a full mask",
+        "Training": f"{plan.steps} steps from seed {plan.seed}, on {record['ranks']} x {record['device']}",
+        "Software": ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
+        "Accuracy": "Not recorded here. Score it on full masks from your own scanner before relying on it.",
+    }
+    lines = "".join(f"- **{topic}:** {fact}\n" for topic, fact in facts.items())
+    return f"{readme.partition(_HEADING)[0].rstrip()}\n\n{_HEADING}\n\n{lines}"
