@@ -21,7 +21,8 @@ def main() -> None:
 
 def _claim_streams() -> tuple[TextIO, TextIO]:
     """Take standard input and output for the protocol, out of reach of a bundle's code and of C libraries."""
-    requests, replies = (os.fdopen(os.dup(fd), mode, encoding="utf-8") for fd, mode in enumerate("rw"))
+    requests = os.fdopen(os.dup(sys.stdin.fileno()), "r", encoding="utf-8")
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     return requests, replies

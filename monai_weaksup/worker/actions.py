@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from monai_weaksup.bundle import Model
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_grid, write_labels
@@ -24,7 +25,8 @@ def classes(*, model: str | None) -> Iterator[Message]:
     names = [BACKGROUND, "structure"]
     if model is not None:
         yield {"stage": "Loading the model"}
-        names[1:] = warm_model(Path(model), adapt=False, probabilities=True).plan.class_names[1:]
+        # The warm model stays, since these strokes are about to correct its prediction.
+        names[1:] = Model(model, device="cpu").plan.class_names[1:]
     yield {"result": {"classes": [(name, channel_colour(channel)) for channel, name in enumerate(names)]}}
 
 

@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import yaml
 from pydantic import ValidationError
@@ -128,7 +129,8 @@ def _require_trainable(image: Path, strokes: Path, classes: Mapping[str, int]) -
 
 def _with_classes(text: str, added: Mapping[str, int]) -> str:
     """Append to `classes` in the text itself, which keeps its comments and layout."""
-    classes = next(value for key, value in yaml.compose(text).value if key.value == "classes")
+    root = cast(yaml.MappingNode, yaml.compose(text, yaml.BaseLoader))
+    classes = next(value for key, value in root.value if key.value == "classes")
     entries = [f"{json.dumps(name, ensure_ascii=False)}: {value}" for name, value in added.items()]
     end = classes.value[-1][1].end_mark.index
     if classes.flow_style:

@@ -67,7 +67,7 @@ class WeakSupWidget(ScriptedLoadableModuleWidget):
         ):
             button.clicked.connect(partial(self._begin, job))
         ui.cancelButton.clicked.connect(lambda *_: self._end("Cancelled."))
-        ui.volumeSelector.currentNodeChanged.connect(lambda *_: ui.nameEdit.clear())
+        ui.volumeSelector.currentNodeChanged.connect(self._forget_case)
         self._restore_paths()
         self._end("" if ui.pythonPath.currentPath else "Set the environment up first.")
         ui.environmentSection.collapsed = bool(ui.pythonPath.currentPath)
@@ -167,6 +167,11 @@ class WeakSupWidget(ScriptedLoadableModuleWidget):
             for name in _REMEMBERED:
                 qt.QSettings().setValue(f"WeakSup/{name}", getattr(self.ui, name).currentPath)
             job.close()
+
+    def _forget_case(self, *_: object) -> None:
+        """Keep one scan's strokes and name from being used with the next."""
+        self.ui.strokesSelector.setCurrentNode(None)
+        self.ui.nameEdit.clear()
 
     def _show_busy(self, is_busy: bool) -> None:
         self.ui.controls.setEnabled(not is_busy)

@@ -63,16 +63,21 @@ def shown(node, affine):
     return masks
 
 
+def as_labelmap(mask, affine):
+    labels = slicer.vtkOrientedImageData()
+    labels.SetDimensions(mask.shape)
+    labels.GetPointData().SetScalars(numpy_to_vtk(mask.T.ravel().astype(np.uint8), deep=True))
+    labels.SetImageToWorldMatrix(as_matrix(affine))
+    return labels
+
+
 def paint(scene, masks, affine):
     node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "my strokes")
     for name, mask in masks.items():
-        labels, segment = slicer.vtkOrientedImageData(), slicer.vtkSegment()
-        labels.SetDimensions(mask.shape)
-        labels.GetPointData().SetScalars(numpy_to_vtk(mask.T.ravel().astype(np.uint8), deep=True))
-        labels.SetImageToWorldMatrix(as_matrix(affine))
+        segment = slicer.vtkSegment()
         segment.SetName(name)
         segment.SetColor(0.2, 0.4, len(name) / 20)
-        segment.AddRepresentation("Binary labelmap", labels)
+        segment.AddRepresentation("Binary labelmap", as_labelmap(mask, affine))
         node.GetSegmentation().AddSegment(segment)
     return node
 
@@ -120,6 +125,7 @@ def test_a_second_result_only_hides_the_first_and_no_file_stays(worker, model, s
     assert (first.GetDisplayVisibility(), second.node.GetDisplayVisibility()) == (0, 1)
     assert scene.GetNumberOfNodesByClass("vtkMRMLSegmentationNode") == 2
     assert second.node.GetStorageNode() is None
+    assert volume.GetStorageNode().GetFileName().endswith("scan.nii.gz")
     assert list(finish(worker.ready()).iterdir()) == []
 
 
@@ -177,6 +183,22 @@ def test_new_strokes_have_the_models_classes_and_must_be_painted(worker, model, 
         finish(actions.complete(worker, volume, empty))
 
 
+def test_new_strokes_complete_once_painted_with_one_class_hidden_and_one_left_out(
+    worker, model, volume, strokes
+):
+    painted, affine = finish(actions.new_strokes(worker, volume, model)).node, GEOMETRIES["left-handed"]
+    for name in ("background", "tail"):
+        identifier = painted.GetSegmentation().GetSegmentIdBySegmentName(name)
+        stroke = as_labelmap(strokes[name], affine)
+        assert slicer.vtkSlicerSegmentationsModuleLogic.SetBinaryLabelmapToSegment(
+            stroke, painted, identifier
+        )
+    painted.GetDisplayNode().SetSegmentVisibility(identifier, False)
+    masks = shown(finish(actions.complete(worker, volume, painted)).node, affine)
+    assert list(masks) == ["tail"]
+    assert dice(masks["tail"], TRUTH["tail"]) > 0.8
+
+
 def test_errors_name_nodes_and_leave_the_worker_warm(worker, model, scene, volume, strokes, tmp_path):
     finish(worker.ready())
     pid, painted = worker.process.pid, paint(scene, {"bodi": strokes["body"]}, GEOMETRIES["left-handed"])
@@ -211,6 +233,14 @@ def test_a_saved_folder_trains_as_it_stands(worker, scene, load, tmp_path, strok
     train(folder, out=tmp_path / "model", steps=2, device="cpu")
     result = finish(actions.segment(worker, nodes[0], tmp_path / "model")).node
     assert [segment.GetName() for segment in segments(result)] == ["Körper: a=1", "no"]
+
+
+def test_saving_the_strokes_of_another_scan_takes_consent(worker, scene, load, volume, tmp_path, strokes):
+    painted, questions = paint(scene, strokes, GEOMETRIES["left-handed"]), []
+    painted.SetReferenceImageGeometryParameterFromVolumeNode(load(tmp_path / "scan.nii.gz", "other"))
+    finish(actions.save(worker, volume, painted, tmp_path / "set", "a", confirm=questions.append))
+    assert questions == ["'my strokes' was painted on 'other'. Save it with 'scan'?"]
+    assert not (tmp_path / "set").exists()
 
 
 @pytest.mark.parametrize("consents", [False, True])

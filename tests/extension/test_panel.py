@@ -34,8 +34,6 @@ class NodeBox(QtWidgets.QComboBox):
 
     def setCurrentNode(self, node):
         self.node = node
-        self.clear()
-        self.addItem(node.GetName())
         self.currentNodeChanged.emit(node)
 
 
@@ -149,6 +147,8 @@ def test_from_apply_to_a_saved_case(panel, model, phantoms, load, tmp_path):
 
     assert not panel.parent.grab().isNull()
     assert panel.parent.minimumSizeHint().width() < 400  # Wider, and it would push Slicer's views aside.
+    ui.volumeSelector.setCurrentNode(load(phantoms / "images" / "patient1.nii.gz"))
+    assert press(panel, "saveButton") == "Choose a segmentation with strokes."
     panel.setup()
     assert panel.ui.modelPath.currentPath == str(model)
 

@@ -26,6 +26,9 @@ class Outcome(NamedTuple):
     node: Node | None = None
 
 
+_NOT_SAVED = Outcome("Nothing was saved.")
+
+
 def segment(worker: Worker, volume: Node, model: Path, *, adapt: bool = False) -> Job[Outcome]:
     """Add the model's segmentation of a volume."""
     with _exchange((yield from worker.ready()), volume) as files:
@@ -56,11 +59,16 @@ def save(
     worker: Worker, volume: Node, strokes: Node, folder: Path, name: str, *, confirm: Callable[[str], bool]
 ) -> Job[Outcome]:
     """Add a scan and its strokes to a data set folder. `confirm` is asked before anything is replaced."""
+    # Two patients' scans can share a grid, and then nothing in the files shows a mix-up.
+    source = nodes.painted_on(strokes) or volume
+    doubt = f"'{strokes.GetName()}' was painted on '{source.GetName()}'. Save it with '{volume.GetName()}'?"
+    if source is not volume and not confirm(doubt):
+        return _NOT_SAVED
     with _exchange((yield from worker.ready()), volume, strokes, compress=True) as files:
         reply = yield from worker.request("save", **files, folder=folder, name=name)
         if "question" in reply:
             if not confirm(reply["question"]):
-                return Outcome("Nothing was saved.")
+                return _NOT_SAVED
             reply = yield from worker.request("save", **files, folder=folder, name=name, consent=True)
         return Outcome(reply["result"]["note"])
 
@@ -76,12 +84,13 @@ def _exchange(
         if strokes is not None:
             files["strokes"] = Path(folder, "strokes.seg.nrrd")
             nodes.write_strokes(_present(strokes), volume, files["strokes"])
+        names = [node.GetName() for node in (volume, strokes) if node is not None]
         try:
             yield files
         except JobError as error:
             message = str(error)
-            for path, node in zip(files.values(), (volume, strokes), strict=False):
-                message = message.replace(str(path), f"'{node.GetName()}'")
+            for path, name in zip(files.values(), names, strict=True):
+                message = message.replace(str(path), f"'{name}'")
             raise JobError(message, error.details) from error
 
 

@@ -30,8 +30,8 @@ def set_up(base_python: Path, source: str, folder: Path, variables: Mapping[str,
         raise JobError(f"{folder} holds other files. Choose an empty folder for the environment.")
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     yield from _run("Creating the environment", [base_python, "-I", "-m", "venv", folder], variables)
-    pip = [python, "-I", "-u", "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
-    yield from _run("Installing", [*pip, *arguments], variables)
+    pip = ["-I", "-u", "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
+    yield from _run("Installing", [python, *pip, *arguments], variables)
     return python
 
 
@@ -60,9 +60,9 @@ def pip_arguments(source: str) -> list[str]:
 def _run(step: str, command: Sequence[str | Path], variables: Mapping[str, str]) -> Job[None]:
     """Run a program, with its latest line of output as the status."""
     with ExitStack() as stack:
-        process, status = Process(command, variables), step
+        process, status, output = Process(command, variables), step, ""
         stack.callback(process.stop)
         while (line := (yield from process.read_line(status))) is not None:
-            status = f"{step}: {line.strip():.70}"
+            status, output = f"{step}: {line.strip():.70}", f"{output}\n{line}"
         if process.wait():
-            raise process.failure(f"{step} failed")
+            raise process.failure(f"{step} failed", output)

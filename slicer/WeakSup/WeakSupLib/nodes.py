@@ -88,6 +88,11 @@ def add_result(volume: Node, path: Path, kind: str, *, colours_from: Node | None
     return result
 
 
+def painted_on(strokes: Node) -> Node | None:
+    """Return the volume that a segmentation was started on, if that is known."""
+    return strokes.GetNodeReference(strokes.GetReferenceImageGeometryReferenceRole())
+
+
 def segments(node: Node) -> list[Any]:
     """List a segmentation node's segments."""
     segmentation = node.GetSegmentation()

@@ -74,11 +74,11 @@ class Process:
         """Return the exit status, once the output has ended."""
         return self._child.wait()
 
-    def failure(self, summary: str) -> JobError:
-        """Describe why the process ended, by the last thing that it complained of."""
+    def failure(self, summary: str, output: str = "") -> JobError:
+        """Describe why the process ended, by its last complaint, or else by the end of its `output`."""
         status = self.wait()
         self._log.seek(0)
-        log = self._log.read().decode("utf-8", "replace").strip()[-_LOG_CHARACTERS:]
+        log = (self._log.read().decode("utf-8", "replace") or output).strip()[-_LOG_CHARACTERS:]
         cause = log.splitlines()[-1] if log and status > 0 else "It may have run out of memory."
         return JobError(f"{summary} (exit status {status}). {cause}", log)
 
