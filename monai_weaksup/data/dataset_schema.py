@@ -111,6 +111,8 @@ class DatasetFile(Section):
         for name, value in classes.items():
             if name[0] in "$@%":
                 raise ValueError(f"'{name}' starts with {name[0]}, which MONAI's configs would run as code")
+            if "#" in name:
+                raise ValueError(f"'{name}' has a #, which MONAI's configs would turn into ::. Rename it")
             if value in names:
                 raise ValueError(f"'{names[value]}' and '{name}' both have the value {value}")
             if name_key(name) in map(name_key, names.values()):

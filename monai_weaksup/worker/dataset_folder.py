@@ -116,8 +116,6 @@ def _new_classes(strokes: Path, known: Mapping[str, int]) -> dict[str, int]:
 
 def _require_trainable(image: Path, strokes: Path, classes: Mapping[str, int]) -> None:
     """Put the classes and the case through the checks of training."""
-    for name in (name for name in classes if "#" in name):
-        raise InputError(f"Rename '{name}', since MONAI's configs would turn its # into ::.")
     try:
         content = DatasetFile.model_validate({"images": ".", "annotations": ".", "classes": classes})
     except ValidationError as error:

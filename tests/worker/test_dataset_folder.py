@@ -69,7 +69,7 @@ def test_a_later_case_may_be_all_background(add, folder):
         ({"segments": ["liver"]}, "no strokes in a segment named 'background'"),
         ({"segments": ["background"]}, "at least one class besides"),
         ({"segments": ["background", "$liver"]}, "would run as code"),
-        ({"segments": ["background", "cyst #2"]}, "Rename 'cyst #2'"),
+        ({"segments": ["background", "cyst #2"]}, "'cyst #2' has a #"),
         ({"shift": 50}, "strokes.seg.nrrd"),
     ],
 )
