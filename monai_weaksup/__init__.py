@@ -15,12 +15,24 @@ if TYPE_CHECKING:
     from monai_weaksup.workflows.complete import complete
     from monai_weaksup.workflows.demo import demo
     from monai_weaksup.workflows.evaluate import evaluate
+    from monai_weaksup.workflows.export import export
     from monai_weaksup.workflows.predict import predict
     from monai_weaksup.workflows.simulate import simulate
     from monai_weaksup.workflows.train import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "adapt", "check", "complete", "demo", "evaluate", "predict", "simulate", "train"]
+__all__ = [
+    "InputError",
+    "adapt",
+    "check",
+    "complete",
+    "demo",
+    "evaluate",
+    "export",
+    "predict",
+    "simulate",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -178,5 +178,6 @@ def _describe(metadata: dict[str, Any], plan: Plan) -> None:
     formats["outputs"]["pred"].update(
         num_channels=len(plan.class_names),
         spatial_shape=list(plan.patch_size),
-        channel_def={str(channel): name for channel, name in enumerate(plan.class_names)},
+        # MONAI Label reads these keys as the values in the label map.
+        channel_def=dict(zip(map(str, plan.class_values), plan.class_names, strict=True)),
     )

@@ -13,6 +13,7 @@ import typer
 
 import monai_weaksup as weaksup
 from monai_weaksup.cli.adapt import adapt
+from monai_weaksup.cli.export import export
 from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
 from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
 
@@ -172,6 +173,7 @@ def predict(
 
 
 app.command()(adapt)
+app.command()(export)
 
 
 @app.command()

@@ -51,7 +51,10 @@ def unwrapped(network: nn.Module) -> nn.Module:
 
 @contextmanager
 def joined_ranks() -> Iterator[None]:
-    """Connect to the other ranks for the length of a block, in which they exchange no tensors."""
+    """Connect to the other ranks for the length of a block, unless they are connected already."""
+    if _has_peers():
+        yield
+        return
     distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
     try:
         yield

@@ -14,12 +14,15 @@ from monai_weaksup.data.plan import Plan
 from monai_weaksup.ops.devices import autocast, channels_last
 
 _OVERLAP = 0.2
+_MOST_EXACT_LOGITS = 2**28  # 1 GB in single precision.
+_LEAN_WINDOW_DIVISOR = 4
 
 
 class VolumeInferer(Inferer):
     """Return a fully convolutional network's logits, in as few sliding windows as memory allows.
 
-    Overlap is wasted work, so a volume that fits is passed whole, padded as the U-Net needs.
+    Overlap is wasted work, so a volume that fits is passed whole, padded as the U-Net needs. Where the
+    logits would exceed 1 GB, they are gathered in half precision and from smaller windows.
 
     Args:
         plan: Gives the sizes that the network accepts.
@@ -29,18 +32,20 @@ class VolumeInferer(Inferer):
     def __init__(self, plan: Plan, window_features: int = 2**26) -> None:
         self.plan = plan
         self.window_voxels = max(window_features // plan.filters[0], int(np.prod(plan.patch_size)))
+        self.lean_voxels = max(self.window_voxels // _LEAN_WINDOW_DIVISOR, int(np.prod(plan.patch_size)))
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        """Return single-precision logits `(B, K, X, Y, Z)` for images `(B, C, X, Y, Z)`."""
+        """Return logits `(B, K, X, Y, Z)` for images `(B, C, X, Y, Z)`."""
 
         def predict(window: Tensor) -> Tensor:
             with autocast(window.device):
-                return network(channels_last(window)).float()
+                return network(channels_last(window.float())).to(window.dtype)
 
-        window = self.window_for(inputs.shape[2:])
+        is_large = inputs[:, 0].numel() * len(self.plan.class_names) > _MOST_EXACT_LOGITS
+        window = self.window_for(inputs.shape[2:], lean=is_large)
         is_whole = all(size <= side for size, side in zip(inputs.shape[2:], window, strict=True))
         return sliding_window_inference(  # type: ignore[return-value]
-            inputs.as_subclass(Tensor),
+            inputs.as_subclass(Tensor).to(torch.float16 if is_large else torch.float32),  # Sets the output's.
             window,
             sw_batch_size=1,
             predictor=predict,
@@ -51,12 +56,13 @@ class VolumeInferer(Inferer):
             device=inputs.device if is_whole else torch.device("cpu"),
         )
 
-    def window_for(self, shape: tuple[int, ...]) -> list[int]:
+    def window_for(self, shape: tuple[int, ...], *, lean: bool = False) -> list[int]:
         """Return the window that covers `shape` in the fewest pieces, splitting the longest side in mm."""
+        most = min(self.window_voxels, self.lean_voxels) if lean else self.window_voxels
         pieces = np.ones(3)
         while True:
             side = np.divide(shape, 1 + (pieces - 1) * (1 - _OVERLAP))
             window = np.ceil(side / self.plan.divisor) * self.plan.divisor
-            if window.prod() <= self.window_voxels:
+            if window.prod() <= most:
                 return window.astype(int).tolist()
             pieces[np.argmax(window * self.plan.spacing * (window > self.plan.patch_size))] += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy import ndimage
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from monai_weaksup.data.plan import SingleStructure
 from monai_weaksup.io import Grid
 
 _LARGEST_ISLAND = 0.5  # A share of the main piece. Anything larger may be the structure itself.
+_SLAB_VALUES = 2**23
 _TOUCHING = np.ones((3, 3, 3), bool)
 
 
@@ -23,18 +25,33 @@ def drop_islands(logits: Tensor, structures: Sequence[SingleStructure], grid: Gr
     region cannot displace the true one. The next most likely class takes its place, so an island inside
     another structure leaves no hole.
     """
-    labels = logits.max(0).indices.numpy() if structures else np.empty(0)
-    bridge = np.rint(grid.spacing.min() / grid.spacing).astype(int)  # A thin gap does not make an island.
+    if not structures:
+        return
+    kind = torch.uint8 if len(logits) <= 256 else torch.int32
+    labels = np.concatenate([slab.max(0).indices.to(kind) for slab in slabs_of(logits)])
     for structure in structures:
         group = structure["channels"]
-        inside = np.isin(labels, group)
+        inside = np.isin(range(len(logits)), group)[labels]
         if box := bounding_box(inside):
-            pieces, _ = ndimage.label(grow(inside[box], bridge), _TOUCHING)
-            pieces *= inside[box]
-            sizes = np.bincount(pieces.ravel())
-            is_island = sizes < min(_LARGEST_ISLAND * sizes[1:].max(), structure["island_ml"] / grid.voxel_ml)
-            is_island[0] = False
-            islands, scores = is_island[pieces], logits.numpy()[:, box[0], box[1], box[2]]
-            for channel in group:
-                scores[channel][islands] = -np.inf
-            labels[box][islands] = scores[:, islands].argmax(0)
+            islands = _find_islands(inside[box], structure["island_ml"], grid)
+            planes = logits.numpy()[:, box[0], box[1], box[2]].swapaxes(0, 1)
+            for scores, found, winners in zip(planes, islands, labels[box], strict=True):
+                if found.any():
+                    for channel in group:
+                        scores[channel][found] = -np.inf
+                    winners[found] = scores[:, found].argmax(0)
+
+
+def slabs_of(values: Tensor) -> Sequence[Tensor]:
+    """Split `(K, X, Y, Z)` values along X, into views so small that working on one takes little memory."""
+    return values.split(max(_SLAB_VALUES // values[:, 0].numel(), 1), dim=1)
+
+
+def _find_islands(mask: np.ndarray, island_ml: float, grid: Grid) -> np.ndarray:
+    bridge = np.rint(grid.spacing.min() / grid.spacing).astype(int)  # A thin gap does not make an island.
+    pieces, _ = ndimage.label(grow(mask, bridge), _TOUCHING)
+    pieces *= mask
+    sizes = torch.bincount(torch.from_numpy(pieces.ravel())).numpy()  # NumPy would count a copy in 64 bits.
+    is_island = sizes < min(_LARGEST_ISLAND * sizes[1:].max(), island_ml / grid.voxel_ml)
+    is_island[0] = False
+    return is_island[pieces]

@@ -1,7 +1,8 @@
 """The dictionary transforms between a scan's file and its prediction's file.
 
-MONAI Label and MONAI Deploy bring their own readers and writers, and remove the transforms whose names
-contain `LoadImage` or `SaveImage`. So reading and writing are steps of their own, named to match.
+MONAI Deploy brings its own reader and writer, and removes the transforms whose names contain `LoadImage` or
+`SaveImage`. So reading and writing are steps of their own, named to match. It passes dictionaries only to
+a `MapTransform`.
 """
 
 from __future__ import annotations
@@ -13,13 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Transform
+from monai.transforms import MapTransform
 
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.store import prepare_image
 from monai_weaksup.errors import InputError
-from monai_weaksup.inference.islands import drop_islands
+from monai_weaksup.inference.islands import drop_islands, slabs_of
 from monai_weaksup.io import (
     Format,
     Grid,
@@ -37,7 +38,7 @@ _FILE = "filename_or_obj"
 _SUFFIXES = {"nifti": ".nii.gz", "seg.nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
 
 
-class LoadImageVolumed(Transform):
+class LoadImageVolumed(MapTransform):
     """Replace the path under `image` with the scan, `(C, X, Y, Z)`, read exactly as training reads it.
 
     Args:
@@ -46,6 +47,7 @@ class LoadImageVolumed(Transform):
     """
 
     def __init__(self, channels: Sequence[str] | None = None) -> None:
+        super().__init__("image")
         self.channels = channels
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,13 +56,14 @@ class LoadImageVolumed(Transform):
         return {**data, "image": MetaTensor(scan.data, affine=torch.from_numpy(scan.affine), meta=meta)}
 
 
-class PrepareImaged(Transform):
+class PrepareImaged(MapTransform):
     """Reorient, resample and normalise `image`, a `MetaTensor` with or without a channel axis.
 
     The scan's own grid is kept in the result's metadata, for `RestoreLabelsd`.
     """
 
     def __init__(self, plan: Plan) -> None:
+        super().__init__("image")
         self.plan = plan
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,10 +75,11 @@ class PrepareImaged(Transform):
         return {**data, "image": MetaTensor(prepared, affine=torch.from_numpy(layout.grid.affine), meta=meta)}
 
 
-class RestoreLabelsd(Transform):
+class RestoreLabelsd(MapTransform):
     """Turn the logits under `pred` into a label map `(1, X, Y, Z)` of class values on the scan's own grid.
 
-    Probabilities are resampled and the most likely class is taken a slab at a time.
+    Probabilities are resampled and the most likely class is taken a slab at a time. Logits in half
+    precision, as those of a large volume are, are overwritten on the way, to spare a copy.
 
     Args:
         plan: The plan that prepared `image`.
@@ -83,15 +87,19 @@ class RestoreLabelsd(Transform):
     """
 
     def __init__(self, plan: Plan, probabilities: bool = False) -> None:
+        super().__init__("pred")
         self.plan, self.probabilities = plan, probabilities
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         meta = data["image"].meta
         scan = Grid(tuple(meta["scan_shape"].tolist()), np.asarray(meta["scan_affine"], float))
         layout = Layout.of(scan, self.plan)
-        logits = data["pred"].as_subclass(torch.Tensor).to("cpu", torch.float32, copy=True).contiguous()
+        logits = data["pred"].as_subclass(torch.Tensor).cpu()
+        if logits.dtype != torch.float16:
+            logits = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         drop_islands(logits, self.plan.single_structures, layout.grid)
-        torch.softmax(logits, 0, out=logits)
+        for part in slabs_of(logits):
+            part.copy_(part.softmax(0))
         values = torch.tensor(self.plan.class_values)
         values = values.to(torch.uint8 if values.max() < 256 else torch.int32)
 
@@ -105,7 +113,7 @@ class RestoreLabelsd(Transform):
         return {**data, **{key: MetaTensor(value, affine=affine) for key, value in restored.items()}}
 
 
-class SaveImageVolumed(Transform):
+class SaveImageVolumed(MapTransform):
     """Write `pred` under its scan's name, and any `probabilities` as NIfTI in a folder of that name.
 
     Args:
@@ -121,6 +129,7 @@ class SaveImageVolumed(Transform):
     def __init__(
         self, output_dir: Path | str, overwrite: bool = False, format: str = "nifti", plan: Plan | None = None
     ) -> None:
+        super().__init__("pred")
         if format not in _SUFFIXES:
             raise InputError(f"The format must be one of {', '.join(_SUFFIXES)}, but is '{format}'.")
         if format != "nifti" and plan is None:

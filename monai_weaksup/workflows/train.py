@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 import time
 import warnings
@@ -19,6 +18,7 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
 from monai_weaksup.bundle.files import check_format, copy_files, copy_template, run_folder, write_plan
+from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.bundle.training import sole_training
 from monai_weaksup.data import Capacity, DatasetSpec, Plan, TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.audit import Audit
@@ -183,12 +183,9 @@ def _holds_files(folder: Path) -> bool:
 def _open(bundle: Path, plan: Plan, options: dict[str, Any]) -> ConfigWorkflow:
     """Fill `plan` into the bundle, and return its training workflow."""
     write_plan(bundle, plan)
-    logger = logging.getLogger(ConfigWorkflow.__module__)
-    logger.disabled, was_disabled = True, logger.disabled  # It would warn that we leave logging alone.
-    workflow = ConfigWorkflow(
-        str(bundle / "configs" / "train.json"), logging_file=False, bundle_root=bundle, **options
-    )
-    logger.disabled = was_disabled
+    with silenced(ConfigWorkflow.__module__):  # It would warn that we leave logging alone.
+        config = str(bundle / "configs" / "train.json")
+        workflow = ConfigWorkflow(config, logging_file=False, bundle_root=bundle, **options)
     workflow.initialize()
     return workflow
 

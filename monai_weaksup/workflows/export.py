@@ -1,0 +1,52 @@
+"""Handing a trained model to other programs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+
+from monai_weaksup.bundle import Model, exports
+from monai_weaksup.bundle.files import check_format
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import atomic_path, refuse_existing
+
+_FORMATS = {
+    ".ts": (exports.write_torchscript, exports.run_torchscript),
+    ".onnx": (exports.write_onnx, exports.run_onnx),
+    ".zip": (exports.write_zip, exports.run_zip),
+}
+_TOLERANCE = 1e-3
+
+
+def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> float:
+    """Write a trained model as one file, once that has been read back and gives the model's logits.
+
+    Args:
+        model: The folder of a trained bundle.
+        out: A `.ts` file for TorchScript, a `.onnx` file, or a `.zip` of the bundle.
+        overwrite: Replace that file.
+
+    Returns:
+        The largest difference between the logits of the two on random images, as a share of the largest.
+
+    Raises:
+        InputError: The model is unusable, the suffix is unknown, the file exists, or its logits differ.
+    """
+    out = Path(out)
+    if out.suffix.lower() not in _FORMATS:
+        raise InputError(f"{out} cannot be written: its name must end in one of {', '.join(_FORMATS)}.")
+    write, run = _FORMATS[out.suffix.lower()]
+    check_format(Path(model))
+    refuse_existing([out], overwrite)
+    loaded = Model(model, device="cpu")
+    # No writer sees this shape, so a file that is tied to one size fails the check.
+    shape = [count * side for count, side in zip((1, 3, 4), loaded.plan.divisor, strict=True)]
+    images = torch.randn(1, loaded.plan.channels, *shape, generator=torch.Generator().manual_seed(0))
+    with atomic_path(out) as staged, torch.no_grad():
+        expected = loaded.network(images)
+        write(loaded, staged)
+        difference = float((run(staged, images) - expected).abs().max() / expected.abs().max())
+        if not difference <= _TOLERANCE:
+            raise InputError(f"{out} was not written: its logits differ from {model}'s by {difference:.1%}.")
+    return difference
