@@ -53,14 +53,15 @@ def adapt(
     Raises:
         InputError: An argument or a file is wrong. Nothing is written then.
     """
-    scans = find_scans(map(Path, [inputs] if isinstance(inputs, str | Path) else inputs))
-    if not scans:
-        raise InputError("There are no scans to adapt to.")
-    scans = [scans[i] for i in np.linspace(0, len(scans) - 1, min(len(scans), _MOST_SCANS)).astype(int)]
     out = Path(out).resolve()
     _check_destination(out, Path(model).resolve(), overwrite)
     stated = None if priors is None else read_volume_priors(Path(priors))
     source = Model(model, device=device, method=method, volume_priors=stated)
+    paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
+    scans = find_scans(paths, channels=source.plan.channel_endings)
+    if not scans:
+        raise InputError("There are no scans to adapt to.")
+    scans = [scans[i] for i in np.linspace(0, len(scans) - 1, min(len(scans), _MOST_SCANS)).astype(int)]
 
     def images() -> Iterator[torch.Tensor]:
         for done, scan in enumerate(scans, start=1):

@@ -36,7 +36,7 @@ def auto(trial: Trial) -> None:
     _try_corrections(trial, GAMMAS if trial.expected.quantiles is None else ["contrast"])
     if trial.best is trial.first and trial.is_settled:
         return
-    _try_corrections(trial, ["noise"])
+    is_noisy = _try_corrections(trial, ["noise"]) > 0
     if stored_statistics(trial.best.variant.network):
         _keep_the_best(trial, [with_statistics(trial, trial.best.variant, _SHARE_OF_STATISTICS)])
 
@@ -45,18 +45,22 @@ def auto(trial: Trial) -> None:
         return
     if is_shifted and is_far:
         _self_train(trial)
-    if is_shifted or is_far:
+    if is_shifted or is_noisy or is_far:
         trial.add_untried("views")
 
 
-def _try_corrections(trial: Trial, names: Iterable[str]) -> None:
-    _keep_the_best(trial, map(trial.best.variant.adding, names))
+def _try_corrections(trial: Trial, names: Iterable[str]) -> float:
+    return _keep_the_best(trial, map(trial.best.variant.adding, names))
 
 
-def _keep_the_best(trial: Trial, variants: Iterable[Variant]) -> None:
+def _keep_the_best(trial: Trial, variants: Iterable[Variant]) -> float:
+    """Offer the best of the variants if it gains enough, and return its gain."""
     candidate = max(map(trial.assess, variants), key=trial.consensus)
-    if 1 - trial.consensus(candidate) < (1 - _LEAST_GAIN) * (1 - trial.consensus(trial.best)):
+    before = trial.consensus(trial.best)
+    gain = (trial.consensus(candidate) - before) / max(1 - before, 1e-6)
+    if gain > _LEAST_GAIN:
         trial.offer(candidate)
+    return gain
 
 
 def _self_train(trial: Trial) -> None:

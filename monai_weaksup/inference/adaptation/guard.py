@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,25 @@ _NEARLY = 0.8
 _SLACK = 0.1  # In log volume, and a tenth of it in Dice: differences that may be chance.
 
 
+class Limits(NamedTuple):
+    """How far a class may move.
+
+    Attributes:
+        leeway: Its change in Dice beyond the free one, as a multiple of the change between views.
+        least_share: What must be left of its volume, unless that was implausibly large.
+    """
+
+    leeway: float
+    least_share: float
+
+
+STRICT = Limits(1.5, 0.85)
+"""For a change that may buy stability with accuracy, as gradient steps do by eroding a class."""
+
+LENIENT = Limits(4.0, 0.5)
+"""For all changes together. Views understate an error that they share, such as that of a wrong pose."""
+
+
 @dataclass(frozen=True)
 class Guard:
     """Judges other predictions of a scan against the unadapted one.
@@ -29,14 +49,14 @@ class Guard:
         voxel_ml: The volume of a voxel.
         labels: The unadapted prediction.
         stability: Its Dice between views, per class. Without it the prediction counts as perfectly stable.
-        leeway: How much further a class may change, as a multiple of the change between views.
+        limits: How far other predictions may move from it.
     """
 
     expected: Expectations
     voxel_ml: float
     labels: Labels
     stability: Tensor | None = None
-    leeway: float = 1.5
+    limits: Limits = STRICT
 
     @property
     def is_found(self) -> Tensor:
@@ -52,17 +72,18 @@ class Guard:
         before, after = self.labels.voxels * self.voxel_ml, labels.voxels * self.voxel_ml
         was_stable = torch.ones_like(before) if self.stability is None else self.stability
         is_stable = was_stable if stability is None else stability
-        was_seen, has_grown = was_stable > _SEEN, after > _GROWTH * before
+        was_seen = was_stable > _SEEN
+        has_grown, has_shrunk = after > _GROWTH * before, after < self.limits.least_share * before
         was, now, usual = (v[self.is_found].mean() for v in (was_stable, is_stable, self.expected.stability))
         is_shaky = (is_stable <= _SEEN) | (now < _NEARLY * usual)
-        allowed_change = _FREE_CHANGE + self.leeway * (1 - was_stable.minimum(was))
+        allowed_change = _FREE_CHANGE + self.limits.leeway * (1 - was_stable.minimum(was))
         worsening = self._implausibility(after) - self._implausibility(before)
         dice = labels.dice(self.labels)
         has_moved = dice * (before + after) < torch.minimum(before, after)  # Under half of the smaller stays.
         rules = {
             "would have grown from a mere trace": has_grown & ~self.is_found,
             "would have grown without being stable": has_grown & is_shaky,
-            "would have lost over half of its volume": was_seen & (after < before / 2) & (worsening >= 0),
+            "would have lost too much of its volume": was_seen & has_shrunk & (worsening >= 0),
             "would have had a less plausible volume": (was_seen | has_grown) & (worsening > _SLACK),
             "would have moved elsewhere": self.is_found & has_moved,
             "would have changed more than its views differ": 1 - dice > allowed_change,

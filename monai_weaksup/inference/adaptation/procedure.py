@@ -8,11 +8,12 @@ from dataclasses import replace
 from torch import Tensor
 
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
+from monai_weaksup.inference.adaptation.guard import LENIENT
 from monai_weaksup.inference.adaptation.lame import apply_lame
 from monai_weaksup.inference.adaptation.methods import METHODS
 from monai_weaksup.inference.adaptation.record import Adaptation
 from monai_weaksup.inference.adaptation.subject import Subject
-from monai_weaksup.inference.adaptation.trial import WIDE_LEEWAY, Focus, Trial, Variant
+from monai_weaksup.inference.adaptation.trial import Focus, Trial, Variant
 
 _NOTHING_FOUND = "the model finds no structure, and adaptation may not invent one"
 
@@ -32,7 +33,7 @@ def adapt_to_scan(subject: Subject, method: str) -> tuple[Tensor, Adaptation]:
     if trial.best is trial.first:
         return subject.logits, _record(trial, method, {})
     adapted = subject.under(trial.best.variant, focus.scan.absent)
-    guard = replace(subject.guard, stability=trial.first.opinions[0].stability, leeway=WIDE_LEEWAY)
+    guard = replace(subject.guard, stability=trial.first.opinions[0].stability, limits=LENIENT)
     if objection := guard.objection(adapted.guard.labels, trial.best.opinions[0].stability):
         return subject.logits, Adaptation(method, (), objection)
     return adapted.logits, _record(trial, method, adapted.refused)

@@ -12,12 +12,9 @@ from torch import Tensor, nn
 from monai_weaksup.data.placement import Box
 from monai_weaksup.inference.adaptation.corrections import correct_input
 from monai_weaksup.inference.adaptation.expectations import Expectations
-from monai_weaksup.inference.adaptation.guard import Guard
+from monai_weaksup.inference.adaptation.guard import LENIENT, STRICT, Guard, Limits
 from monai_weaksup.inference.adaptation.opinion import Opinion
 from monai_weaksup.inference.adaptation.scan import Scan
-
-WIDE_LEEWAY = 4.0
-"""How far all changes together may go. Views understate an error that they share, such as a wrong pose."""
 
 _WHOLE = 0.9  # A part of a scan with this share of a class counts as holding all of it.
 _SETTLED = 1.25  # The unrest up to which a scan counts as one that the network knows.
@@ -94,7 +91,7 @@ class Trial:
         self.foci, self.expected, self.keep_structure = foci, expected, keep_structure
         self.first = self.best = self.assess(start)
         self.objection: str | None = None
-        self._guards = self.guards(WIDE_LEEWAY)
+        self._guards = self.guards(LENIENT)
         self._found = torch.stack([guard.is_found for guard in self._guards])
 
     def scans(self, variant: Variant) -> list[Scan]:
@@ -105,18 +102,17 @@ class Trial:
         """Run a variant on views of every scan."""
         return Candidate(variant, [Opinion.of(scan, variant.network) for scan in self.scans(variant)])
 
-    def guards(self, leeway: float = Guard.leeway) -> list[Guard]:
+    def guards(self, limits: Limits = STRICT) -> list[Guard]:
         """Return a guard for each scan that keeps predictions near those of the best candidate."""
         return [
-            Guard(self.expected, focus.scan.voxel_ml, opinion.labels, opinion.stability, leeway)
+            Guard(self.expected, focus.scan.voxel_ml, opinion.labels, opinion.stability, limits)
             for focus, opinion in zip(self.foci, self.best.opinions, strict=True)
         ]
 
     def offer(self, candidate: Candidate, stricter: Sequence[Guard] = ()) -> bool:
         """Make a candidate the best unless a guard objects, its own or a `stricter` one, and say if it is."""
-        for guard, opinion in zip(
-            [*self._guards, *stricter], itertools.cycle(candidate.opinions), strict=False
-        ):
+        opinions = itertools.cycle(candidate.opinions)
+        for guard, opinion in zip([*self._guards, *stricter], opinions, strict=False):
             if objection := guard.objection(opinion.labels, opinion.stability):
                 self.objection = objection
                 return False

@@ -117,7 +117,8 @@ def bar(start, stop):
         ((0, 400), (0, 150), (0.6, 0.9), None),
         ((0, 100), (500, 600), (0.3, 0.99), "moved elsewhere"),  # As a paired organ does in a mirror.
         ((0, 100), (30, 130), (0.97, 0.99), "changed more"),
-        ((0, 100), (0, 0), (0.6, 1.0), "lost over half"),
+        ((0, 100), (0, 0), (0.6, 1.0), "lost too much"),
+        ((0, 100), (0, 75), (0.8, 0.95), "lost too much"),
         ((0, 2), (0, 100), (0.1, 0.99), "mere trace"),
         ((0, 0), (0, 100), (1.0, 0.99), "mere trace"),
         ((0, 60), (0, 100), (0.4, 0.6), "without being stable"),
