@@ -1,0 +1,35 @@
+"""Write a tiny bundle of the present format, trained on phantoms, beside this script.
+
+    python tests/bundle/stored/make.py
+
+Run it when the format version rises. The file of a released format must never be made again.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from monai.bundle import run
+
+from monai_weaksup import export
+from monai_weaksup.bundle import FORMAT_VERSION
+from monai_weaksup.bundle.files import copy_template, write_plan
+from monai_weaksup.data import Plan, load_dataset, make_plan
+from monai_weaksup.data.phantom import make_phantom
+from monai_weaksup.io import write_volume
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch:
+        root, dataset = Path(scratch, "model"), Path(scratch, "dataset.yaml")
+        for seed in range(12):
+            for kind, volume in zip(("images", "labels"), make_phantom(seed), strict=True):
+                write_volume(Path(scratch, kind, f"{seed}.nii"), volume)
+        dataset.write_text(
+            "images: images\nannotations: labels\nclasses: {body: 1, tail: 2}\nunlabelled: none"
+        )
+        network = {"kernel_sizes": Plan.kernel_sizes, "strides": Plan.strides, "filters": [3, 3, 3]}
+        plan = make_plan(load_dataset(dataset), steps=600)
+        copy_template("scribble_unet", root)
+        write_plan(root, replace(plan, patch_size=[24] * 3, precision="float32", **network))
+        run(config_file=str(root / "configs/train.json"), bundle_root=str(root), dataset_file=str(dataset))
+        export(root, out=Path(__file__).with_name(f"format_{FORMAT_VERSION}.zip"), overwrite=True)
