@@ -185,10 +185,22 @@ def evaluate(
     missing_as_empty: Annotated[
         bool, typer.Option("--missing-as-empty", help="Score a reference without a prediction as missed.")
     ] = False,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="VALUE=NAME", help="Name a label value. Repeatable."),
+    ] = None,
 ) -> None:
     """Score predictions against full masks."""
+    pairs = [text.partition("=")[::2] for text in classes or ()]
+    if not all(value.isdecimal() and name for value, name in pairs):
+        raise typer.BadParameter("expected VALUE=NAME, as in 1=liver.", param_hint="--class")
+    names = {int(value): name for value, name in pairs} or None
     scores = weaksup.evaluate(
-        predictions, references, tolerance_mm=tolerance_mm, missing_as_empty=missing_as_empty
+        predictions,
+        references,
+        tolerance_mm=tolerance_mm,
+        missing_as_empty=missing_as_empty,
+        class_names=names,
     )
     if as_json:
         print(json.dumps(scores.to_json(), indent=2))
@@ -199,7 +211,7 @@ def evaluate(
 @app.command()
 def complete(
     image: Annotated[Path, typer.Argument(help="The scan.")],
-    annotation: Annotated[Path, typer.Argument(help="Its strokes, as a label map.")],
+    annotation: Annotated[Path, typer.Argument(help="Its strokes or points.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The mask to write.")],
     model: Annotated[
         Path | None, typer.Option(help="Correct this bundle's prediction by the strokes.")

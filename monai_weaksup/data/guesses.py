@@ -14,11 +14,12 @@ from monai_weaksup.data.bounds import range_of
 from monai_weaksup.data.hints import Hints
 from monai_weaksup.data.placement import bounding_box
 from monai_weaksup.ops import geodesic_distance
-from monai_weaksup.ops.boxes import place_box
+from monai_weaksup.ops.boxes import box_corners, place_box
 
 _SURFACE = 5  # The squared Mahalanobis distance of a solid ellipsoid's surface.
 _ELLIPSOID_FILL = 0.47  # Of an upright box. Organs fill a little less than the 0.52 of a true ellipsoid.
 _BOX_DOUBT = (0.45, 1.5)  # The factors by which the true volume may differ from that.
+_NESTED = 0.7  # A box counts as inside another within this share of the sides from its middle.
 _REACH = 4  # How far a structure may extend from its seeds, in radii of a ball of its largest volume.
 _EDGE_COST = 4  # In the same radii: the distance that one standard deviation of contrast is worth.
 _FOCUS = 3  # How sharply the edges near a box's middle are preferred.
@@ -88,6 +89,11 @@ def _from_box(
     least_share, most_share = range_of(hints.bounds, "box_fill", channel)
     low, high = max(known[0], least_share * room), min(known[1], most_share * room, room)
     typical = _ELLIPSOID_FILL * math.sqrt(np.linalg.det(correlation)) * room
+    for other in hints.boxes:  # A box inside this one holds a cavity or a lesion, which takes up room.
+        nested = np.linalg.solve(affine, other.affine)
+        share = abs(np.linalg.det(nested))
+        if other.channel != channel and share < 1 and np.abs(box_corners(nested) - 0.5).max() < _NESTED:
+            typical *= 1 - 0.7 * share  # Not all of it, since a wall fills its box better.
     fewest, most = (min(max(typical * factor, low), high) for factor in _BOX_DOUBT)
     return Guess(channel, box.window, score, fewest, most, _BOX_TRUST)
 

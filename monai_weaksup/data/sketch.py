@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,18 +63,19 @@ def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
     cores = annotation.copy()
     if guesses:
         guesses = _with_appearance(image, [_respecting(annotation, guess) for guess in guesses], spacing)
-        grown, inner, outer = (
-            _compete(guesses, [size(guess) for guess in guesses], annotation.shape)
-            for size in (_typical, lambda guess: guess.fewest, lambda guess: guess.most)
-        )
+        grown, leads = _compete(guesses, _typical, annotation.shape)
+        outer, _ = _compete(guesses, lambda guess: guess.most, annotation.shape)
+        inner = np.zeros_like(grown)
+        for guess in guesses:
+            lead = np.where(grown[guess.window] == guess.channel, leads[guess.window], -np.inf)
+            lead[guess.score == -np.inf] = -np.inf
+            inner[guess.window][lead >= _threshold(lead, guess.fewest)] = guess.channel
+            cores[guess.window][np.unravel_index(lead.argmax(), lead.shape)] = guess.channel
         labels[outer > 0] = UNLABELLED
         if any(guess.most > _WIDE_RANGE * guess.fewest for guess in guesses):
             labels[_siblings(image, annotation, inner, outer, spacing)] = UNLABELLED
         np.copyto(labels, inner, where=inner > 0)
         np.copyto(completed, grown, where=grown > 0)
-        for guess in guesses:
-            own = np.where(grown[guess.window] == guess.channel, guess.score, -np.inf)
-            cores[guess.window][np.unravel_index(own.argmax(), own.shape)] = guess.channel
     for array in (labels, completed, cores):
         np.copyto(array, annotation, where=annotation >= 0)
     return Sketch(labels, completed, cores, known, min((guess.trust for guess in guesses), default=1.0))
@@ -95,7 +96,7 @@ def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.nd
 
     It is done once. Repeating it narrows the intensities until the shape falls apart.
     """
-    first = _compete(guesses, [_typical(guess) for guess in guesses], image.shape[1:])
+    first, _ = _compete(guesses, _typical, image.shape[1:])
     refined = []
     for guess in guesses:
         inside = first[guess.window] == guess.channel
@@ -113,12 +114,18 @@ def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.nd
     return refined
 
 
-def _compete(guesses: Sequence[Guess], sizes: Sequence[float], shape: Sequence[int]) -> np.ndarray:
+def _compete(
+    guesses: Sequence[Guess], size_of: Callable[[Guess], float], shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
     """Give each structure about its size in voxels, so that a cavity keeps its middle and its wall the rim.
 
     A voxel goes to the structure whose threshold it passes by most. Each threshold in turn is set so that
     the structure wins enough voxels against the other classes.
+
+    Returns:
+        Each voxel's class, and how far that is ahead of the next, which may be the background.
     """
+    sizes = [size_of(guess) for guess in guesses]
     margins = [g.score - _threshold(g.score, size) for g, size in zip(guesses, sizes, strict=True)]
     channels = sorted({guess.channel for guess in guesses})
     for channel in channels * _ROUNDS * (len(channels) > 1):
@@ -129,11 +136,13 @@ def _compete(guesses: Sequence[Guess], sizes: Sequence[float], shape: Sequence[i
         for guess, margin, size in zip(guesses, margins, sizes, strict=True):
             if guess.channel == channel:
                 margin -= _threshold(margin - rivals[guess.window], size)
-    labels, best = np.zeros(shape, np.int16), np.zeros(shape, np.float32)
+    labels, (best, second) = np.zeros(shape, np.int16), np.zeros((2, *shape), np.float32)
     for guess, margin in zip(guesses, margins, strict=True):
-        labels[guess.window][margin >= best[guess.window]] = guess.channel
-        np.maximum(best[guess.window], margin, out=best[guess.window])
-    return labels
+        window = guess.window
+        labels[window][margin >= best[window]] = guess.channel
+        np.maximum(second[window], np.minimum(best[window], margin), out=second[window])
+        np.maximum(best[window], margin, out=best[window])
+    return labels, best - second
 
 
 def _threshold(score: np.ndarray, size: float) -> float:

@@ -15,10 +15,10 @@ from monai_weaksup.bundle.files import copy_template
 from monai_weaksup.io import read_labels
 
 
-@pytest.fixture(params=["template", "trained"])
+@pytest.fixture(params=["scribble_unet", "constrained_unet", "trained"])
 def bundle(request, tmp_path):
-    if request.param == "template":
-        copy_template("scribble_unet", tmp_path / "moved")
+    if request.param != "trained":
+        copy_template(request.param, tmp_path / "moved")
     else:
         shutil.copytree(request.getfixturevalue("model"), tmp_path / "moved")
     return tmp_path / "moved"
@@ -51,6 +51,19 @@ def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantom
         np.testing.assert_array_equal(
             read_labels(tmp_path / "theirs" / ours.name).data, read_labels(ours).data
         )
+
+
+def test_the_two_templates_differ_in_their_objective_alone(tmp_path):
+    configs = []
+    for name in ("scribble_unet", "constrained_unet"):
+        copy_template(name, tmp_path / name)
+        files = {
+            path.stem: json.loads(path.read_bytes()) for path in (tmp_path / name).glob("configs/*.json")
+        }
+        files["train"].update(objective=None, penalty=None)
+        files["metadata"].update(name=None, task=None, changelog=None)
+        configs.append(files)
+    assert configs[0] == configs[1]
 
 
 def test_the_evaluate_config_prints_scores(model, phantoms, tmp_path):

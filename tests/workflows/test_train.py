@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from monai_weaksup import InputError, demo, evaluate, predict, train
+from monai_weaksup import InputError, demo, evaluate, predict, simulate, train
 from monai_weaksup.bundle import Model, run_folder
 from monai_weaksup.data.phantom import make_phantom
 from monai_weaksup.data.simulation import simulate_scribbles
@@ -158,3 +158,12 @@ def test_a_short_run_learns_the_hippocampus_from_scribbles(shared_data, tmp_path
     train(root / "scribbles.yaml", out=tmp_path / "model", steps=150)
     predict(tmp_path / "model", root / "val" / "images", out=tmp_path / "out")
     assert evaluate(tmp_path / "out", root / "val" / "labels").mean_dice > 0.75
+
+
+@pytest.mark.parametrize("kind", ["boxes", "descriptors"])
+def test_a_model_learns_without_a_labelled_voxel(phantoms, tmp_path, kind):
+    dataset = simulate(phantoms / "labels", images=phantoms / "images", out=tmp_path / kind, kind=kind)
+    train(dataset.dataset_file, out=tmp_path / "model", steps=80, device="cpu")
+    predict(tmp_path / "model", phantoms / "images", out=tmp_path / "predictions")
+    assert "ConstraintLoss" in (tmp_path / "model" / "configs" / "train.json").read_text()
+    assert evaluate(tmp_path / "predictions", phantoms / "labels").mean_dice > 0.6
