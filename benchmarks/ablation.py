@@ -1,8 +1,9 @@
 """Change one part of the default recipe at a time, and train each variant for the same steps.
 
-    python benchmarks/ablation.py DATASET.yaml VAL [--steps N] [--seed N] [--only NAME ...]
+    python benchmarks/ablation.py DATASET.yaml VAL [--steps N] [--seed N] [--only NAME ...] [--constrained]
 
 `VAL` holds `images` and `labels`. Every variant has the small network that a two-minute budget gets.
+`--constrained` varies the recipe for seeds, boxes and descriptors instead.
 """
 
 from __future__ import annotations
@@ -54,6 +55,15 @@ VARIANTS: dict[str, dict[str, object]] = {
     "with kernel cut": long_range("KernelCutLoss", 1),
     "AdamW for Muon": {"optimizer#_target_": "torch.optim.AdamW", "optimizer#lr": 3e-3},
 }
+BARRIER: dict[str, object] = {"penalty#_target_": "monai_weaksup.losses.LogBarrier"}
+CONSTRAINED: dict[str, dict[str, object]] = {
+    "quadratic": {},
+    "barrier": BARRIER,
+    "barrier at a tenth of the weight": BARRIER
+    | {"objective#weights#bounds#weight": 0.1, "objective#weights#boxes#weight": 0.01},
+    "no constraints": weigh(bounds=0, boxes=0),
+    "no sketch": weigh(propagated=0),
+}
 
 
 def train_variants(
@@ -65,14 +75,14 @@ def train_variants(
     plan = make_plan(dataset, steps=steps, seed=seed, capacity=Capacity.of_cpu(core_minutes=4))
     for name in names:
         bundle = folder / name
-        copy_template("scribble_unet", bundle)
+        copy_template("constrained_unet" if name in CONSTRAINED else "scribble_unet", bundle)
         write_plan(bundle, plan)
         workflow = ConfigWorkflow(
             str(bundle / "configs" / "train.json"),
             bundle_root=str(bundle),
             dataset_spec=dataset,
             cache_dir=str(folder / "cases"),
-            **{"train#handlers": [], **VARIANTS[name]},
+            **{"train#handlers": [], **(VARIANTS | CONSTRAINED)[name]},
         )
         workflow.initialize()
         workflow.run()
@@ -88,12 +98,14 @@ def main() -> None:
     parser.add_argument("val", type=Path)
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--only", nargs="+", choices=VARIANTS | CONSTRAINED)
+    parser.add_argument("--constrained", action="store_true")
     args = parser.parse_args()
+    names = args.only or (CONSTRAINED if args.constrained else VARIANTS)
     print("| Variant | Mean Dice |\n|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for name, bundle in train_variants(args.dataset, args.only, folder, steps=args.steps, seed=args.seed):
+        for name, bundle in train_variants(args.dataset, names, folder, steps=args.steps, seed=args.seed):
             predict(bundle, args.val / "images", out=folder / "predictions", overwrite=True)
             print(
                 f"| {name} | {evaluate(folder / 'predictions', args.val / 'labels').mean_dice:.3f} |",

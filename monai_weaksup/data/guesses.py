@@ -24,7 +24,7 @@ _REACH = 4  # How far a structure may extend from its seeds, in radii of a ball 
 _EDGE_COST = 4  # In the same radii: the distance that one standard deviation of contrast is worth.
 _FOCUS = 3  # How sharply the edges near a box's middle are preferred.
 # Moments fix a shape well, a box roughly, and seeds hardly at all.
-_MOMENTS_TRUST, _BOX_TRUST, _SEEDS_TRUST = 1.0, 0.075, 0.0
+_MOMENTS_TRUST, _BOX_TRUST, _SEEDS_TRUST = 1.0, 0.1, 0.0
 
 
 class Guess(NamedTuple):
