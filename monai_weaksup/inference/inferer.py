@@ -41,7 +41,8 @@ class VolumeInferer(Inferer):
             with autocast(window.device):
                 return network(channels_last(window.float())).to(window.dtype)
 
-        is_large = inputs[:, 0].numel() * len(self.plan.class_names) > _MOST_EXACT_LOGITS
+        logit_count = inputs[:, 0].numel() * len(self.plan.class_names)
+        is_large = logit_count > _MOST_EXACT_LOGITS and not torch.is_grad_enabled()  # Gradients underflow.
         window = self.window_for(inputs.shape[2:], lean=is_large)
         is_whole = all(size <= side for size, side in zip(inputs.shape[2:], window, strict=True))
         return sliding_window_inference(  # type: ignore[return-value]

@@ -14,7 +14,6 @@ from monai_weaksup.data.plan import SingleStructure
 from monai_weaksup.io import Grid
 
 _LARGEST_ISLAND = 0.5  # A share of the main piece. Anything larger may be the structure itself.
-_SLAB_VALUES = 2**23
 _TOUCHING = np.ones((3, 3, 3), bool)
 
 
@@ -27,31 +26,28 @@ def drop_islands(logits: Tensor, structures: Sequence[SingleStructure], grid: Gr
     """
     if not structures:
         return
-    kind = torch.uint8 if len(logits) <= 256 else torch.int32
-    labels = np.concatenate([slab.max(0).indices.to(kind) for slab in slabs_of(logits)])
+    labels = np.empty(logits.shape[1:], np.min_scalar_type(len(logits)))
+    for winners, scores in zip(labels, logits.unbind(1), strict=True):  # Whole volumes may not fit twice.
+        winners[:] = scores.max(0).indices.numpy()
     for structure in structures:
-        group = structure["channels"]
-        inside = np.isin(range(len(logits)), group)[labels]
-        if box := bounding_box(inside):
-            islands = _find_islands(inside[box], structure["island_ml"], grid)
-            planes = logits.numpy()[:, box[0], box[1], box[2]].swapaxes(0, 1)
-            for scores, found, winners in zip(planes, islands, labels[box], strict=True):
-                if found.any():
-                    for channel in group:
-                        scores[channel][found] = -np.inf
-                    winners[found] = scores[:, found].argmax(0)
+        is_member = np.isin(range(len(logits)), structure["channels"])
+        if box := bounding_box(is_member[labels]):
+            scores_in_box = logits.numpy()[:, box[0], box[1], box[2]]
+            _drop(scores_in_box, labels[box], is_member, structure["island_ml"], grid)
 
 
-def slabs_of(values: Tensor) -> Sequence[Tensor]:
-    """Split `(K, X, Y, Z)` values along X, into views so small that working on one takes little memory."""
-    return values.split(max(_SLAB_VALUES // values[:, 0].numel(), 1), dim=1)
-
-
-def _find_islands(mask: np.ndarray, island_ml: float, grid: Grid) -> np.ndarray:
+def _drop(
+    logits: np.ndarray, labels: np.ndarray, is_member: np.ndarray, island_ml: float, grid: Grid
+) -> None:
+    """Do that for the structure of the channels that `is_member` marks, and keep `labels` up to date."""
     bridge = np.rint(grid.spacing.min() / grid.spacing).astype(int)  # A thin gap does not make an island.
-    pieces, _ = ndimage.label(grow(mask, bridge), _TOUCHING)
-    pieces *= mask
+    pieces, _ = ndimage.label(grow(is_member[labels], bridge), _TOUCHING)
+    pieces *= is_member[labels]
     sizes = torch.bincount(torch.from_numpy(pieces.ravel())).numpy()  # NumPy would count a copy in 64 bits.
     is_island = sizes < min(_LARGEST_ISLAND * sizes[1:].max(), island_ml / grid.voxel_ml)
     is_island[0] = False
-    return is_island[pieces]
+    for scores, winners, numbers in zip(logits.swapaxes(0, 1), labels, pieces, strict=True):
+        if (islands := is_island[numbers]).any():
+            for channel in np.flatnonzero(is_member):
+                scores[channel][islands] = -np.inf
+            winners[islands] = scores[:, islands].argmax(0)

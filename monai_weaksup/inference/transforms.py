@@ -20,7 +20,7 @@ from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.store import prepare_image
 from monai_weaksup.errors import InputError
-from monai_weaksup.inference.islands import drop_islands, slabs_of
+from monai_weaksup.inference.islands import drop_islands
 from monai_weaksup.io import (
     Format,
     Grid,
@@ -98,8 +98,8 @@ class RestoreLabelsd(MapTransform):
         if logits.dtype != torch.float16:
             logits = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         drop_islands(logits, self.plan.single_structures, layout.grid)
-        for part in slabs_of(logits):
-            part.copy_(part.softmax(0))
+        for plane in logits.unbind(1):
+            plane.copy_(plane.softmax(0))
         values = torch.tensor(self.plan.class_values)
         values = values.to(torch.uint8 if values.max() < 256 else torch.int32)
 

@@ -8,7 +8,7 @@ from monai.fl.utils.constants import FlStatistics
 from monai.fl.utils.exchange_object import ExchangeObject
 
 from monai_weaksup import InputError
-from monai_weaksup.bundle import run_folder
+from monai_weaksup.bundle import Model, run_folder, save_trained
 from monai_weaksup.bundle.files import copy_template, write_plan
 from monai_weaksup.data import Plan
 
@@ -49,5 +49,9 @@ def test_two_rounds_carry_on_the_schedules_and_the_batches(phantoms, tmp_path):
     assert torch.equal(images[50], first.data_loader.dataset[50]["image"])
     with pytest.raises(InputError, match="All 100 planned steps"):
         sites[0].train(ExchangeObject(weights=weights))
+    first.network.load_state_dict(weights)
+    save_trained(tmp_path / "a", first.network, sites[0].train_workflow.train_dataset)
+    stored = Model(tmp_path / "a", device="cpu").network.input_block.conv1.conv.weight
+    assert torch.equal(stored, weights["input_block.conv1.conv.weight"])
     sites[0].finalize()
     assert not list(run_folder(tmp_path / "a").rglob("*.npy"))
