@@ -1,4 +1,6 @@
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,3 +200,9 @@ def test_a_collapse_is_refused_although_its_entropy_is_lower(model, monkeypatch)
 def test_bad_settings_are_refused_at_once(options, message):
     with pytest.raises(InputError, match=message):
         AdaptiveInferer(SimpleInferer(), **options)
+
+
+def test_the_manuals_snippet_runs(capsys):
+    page = (Path(__file__).parents[3] / "docs" / "adaptation.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert "(adami)" in capsys.readouterr().out
