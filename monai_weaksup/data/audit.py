@@ -56,6 +56,10 @@ class Audit:
         shares = [entry.facts.shares[channel] for entry in self.cases if entry.facts]
         return float(np.median([share for share in shares if share] or 0))
 
+    def bounded_cases(self, channel: int) -> int:
+        """Count the cases in which a prior or a descriptor bounds `channel`."""
+        return sum(any(bound.channel == channel for bound in entry.case.bounds) for entry in self.cases)
+
     def require_plan(self) -> Plan:
         """Return the plan, or raise an `InputError` that lists every error."""
         errors = [str(error) for error in self.at("error")]

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from monai_weaksup.data.cases import Bound, Case, Classes
 from monai_weaksup.data.descriptor_table import COLUMNS, read_table
 from monai_weaksup.data.priors import Prior
@@ -18,15 +20,21 @@ _ROUNDING = 0.9  # Voxels are no ideal solid, so geometric limits get this much 
 
 
 def with_bounds(
-    cases: Sequence[Case], classes: Classes, priors: Mapping[str, Prior], table: Path | None
+    cases: Sequence[Case],
+    classes: Classes,
+    priors: Mapping[str, Prior],
+    table: Path | None,
+    ignored: Sequence[Case] = (),
 ) -> tuple[Case, ...]:
     """Give each case the bounds of the population, narrowed by its own rows of the table.
+
+    The table may also have rows for the `ignored` cases.
 
     Raises:
         InputError: The table is wrong, a prior names no class, or some bounds contradict each other.
     """
     common = _combine(_of_population(priors, classes), classes, "priors")
-    own = read_table(table, (case.name for case in cases), classes) if table else {}
+    own = read_table(table, (case.name for case in (*cases, *ignored)), classes) if table else {}
     return tuple(
         replace(case, bounds=_combine([*common, *own[case.name]], classes, case.name), is_described=True)
         if case.name in own
@@ -41,6 +49,17 @@ def range_of(
     """Return the range of one number, which is infinite where nothing limits it."""
     found = [bound for bound in bounds if bound[:3] == (descriptor, channel, component)]
     return max((b.low for b in found), default=-math.inf), min((b.high for b in found), default=math.inf)
+
+
+def middles(bounds: Sequence[Bound], descriptor: str, channel: int) -> np.ndarray:
+    """Return the middle of the range of each of a descriptor's three numbers, or NaN where it is open."""
+    ranges = (range_of(bounds, descriptor, channel, axis) for axis in range(3))
+    return np.array([(low + high) / 2 if high - low < math.inf else math.nan for low, high in ranges])
+
+
+def ball_radius_mm(volume_ml: float) -> float:
+    """Return the radius of a ball."""
+    return (3000 * volume_ml / (4 * math.pi)) ** (1 / 3)
 
 
 def _of_population(priors: Mapping[str, Prior], classes: Classes) -> Iterator[Bound]:
@@ -83,10 +102,13 @@ def _contradiction(bound: Bound, others: Sequence[Bound], classes: Classes) -> s
         return f"{name} must be at least {low:g} and at most {high:g}"
     least_ml, most_ml = range_of(others, "volume", channel)
     least_ml = max(least_ml, 0)
-    radius_mm = (3000 * least_ml / (4 * math.pi)) ** (1 / 3)  # No shape is more compact than a ball.
+    radius_mm = ball_radius_mm(least_ml)  # No shape is more compact than a ball.
     compact = {("surface", 0): 4 * math.pi * radius_mm**2, ("axes", 0): radius_mm / math.sqrt(5)}
     if high < _ROUNDING * compact.get((descriptor, component), -math.inf):
         return f"even a ball of {least_ml:g} mL has a {name} above {high:g}"
+    widest = max(range_of(others, "spread", channel, axis)[1] for axis in range(3))
+    if descriptor == "spread" and widest < radius_mm / math.sqrt(5) / 2:  # Tools differ on thin shapes.
+        return f"spreads of at most {widest:g} mm cannot hold {least_ml:g} mL"
     if descriptor == "axes" and any(range_of(others, "axes", channel, k)[1] < low for k in range(component)):
         return f"{name} would exceed the spread along a longer axis"
     if descriptor == "ratio":

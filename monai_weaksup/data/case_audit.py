@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from nibabel.affines import from_matvec
 
 from monai_weaksup.data.annotations import read_annotation, read_boxes, read_case_image
-from monai_weaksup.data.bounds import range_of
+from monai_weaksup.data.bounds import ball_radius_mm, middles, range_of
 from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
 from monai_weaksup.data.findings import Finding, Level
 from monai_weaksup.data.hints import read_hints
@@ -127,11 +128,22 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
         if hints and prepared and sorted(prepared[1].shape) != sorted(labels.shape):
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
+        content = content._replace(boxes=[*boxes, *_described_boxes(case, classes)])
         if plan and plan.ct_window:
             low, high = plan.ct_window
             content = content._replace(image=Volume(image.data.clip(low, high), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content
+
+
+def _described_boxes(case: Case, classes: Classes) -> Iterator[Box]:
+    """Frame each stated centroid at about the size of its structure, so that a wrong one is seen."""
+    for channel in range(1, len(classes)):
+        centre, spread = (middles(case.bounds, name, channel) for name in ("centroid", "spread"))
+        if np.isfinite(centre).all():
+            radius = ball_radius_mm(max(range_of(case.bounds, "volume", channel)[0], 0))
+            half = np.where(np.isnan(spread), radius, 2 * spread).clip(min=1)
+            yield Box(channel, from_matvec(np.diag(2 * half), centre - half))
 
 
 def _measure(content: Content, classes: int) -> CaseFacts:
@@ -168,6 +180,7 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
     if content.image.data[0].min() == content.image.data[0].max():
         yield "warning", "The scan is blank: all its voxels have one value."
     marked = facts.voxels + facts.boxes > 0
+    marked[0] |= bool(case.bounds) or facts.boxes.any()  # These need no background.
     lacking = ", ".join(f"'{classes.names[channel]}'" for channel in np.flatnonzero(~marked))
     if not case.is_supervised:
         yield "note", "It has no annotation, so it is not trained on."

@@ -32,7 +32,7 @@ from monai_weaksup.io import (
 
 __all__ = ["DatasetSpec", "load_dataset", "pair_with_image"]
 
-_FILE_NAMES = ("dataset.yaml", "dataset.yml", "dataset.json")
+FILE_NAMES = ("dataset.yaml", "dataset.yml", "dataset.json")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
         )
         table = _locate(content.descriptors, location.parent) if content.descriptors else None
         everyone = with_patients([*cases, *validation], content.patients)
-        training = with_bounds(everyone[: len(cases)], classes, content.priors, table)
+        training = with_bounds(everyone[: len(cases)], classes, content.priors, table, validation)
     except OSError as error:
         raise InputError(f"{path}: the dataset file cannot be read: {error.strerror}.") from error
     except yaml.YAMLError as error:
@@ -113,10 +113,10 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def _in_folder(folder: Path) -> Path:
-    for name in _FILE_NAMES:
+    for name in FILE_NAMES:
         if (folder / name).is_file():
             return folder / name
-    raise InputError(f"{folder} is a folder without a dataset file ({', '.join(_FILE_NAMES)}).")
+    raise InputError(f"{folder} is a folder without a dataset file ({', '.join(FILE_NAMES)}).")
 
 
 def _is_task(path: Path) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from monai_weaksup.data.cases import Bound, Classes
+from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path
@@ -29,9 +30,12 @@ SOME_ML = 1e-3
 
 _TOLERANCE = 0.1  # How far a single number may be off, as a share of its scale.
 _MOST_BYTES = 2**26
+_ERRORS_SHOWN = 20
 _FORMULA = "[=+@-]"  # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _KEYS = ("case", "class", "present")
-_TAGS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
+_TAGS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), True) | dict.fromkeys(
+    ("no", "n", "false", "0", "0.0"), False
+)
 
 
 def read_table(path: Path, cases: Iterable[str], classes: Classes) -> dict[str, list[Bound]]:
@@ -41,13 +45,13 @@ def read_table(path: Path, cases: Iterable[str], classes: Classes) -> dict[str, 
         InputError: The file is unreadable, or a column, a name or a number in it is wrong.
     """
     names = set(cases)
-    channels = {name.casefold(): channel for channel, name in enumerate(classes.names) if channel}
+    channels = {name_key(name): channel for channel, name in enumerate(classes.names) if channel}
     bounds: dict[str, list[Bound]] = {}
-    seen = set()
+    seen, errors = set(), []
     for line, row, decimal in _rows(path):
         try:
             case, name = _case_name(row.get("case", ""), names), row.get("class", "")
-            channel = channels.get(name.casefold())
+            channel = channels.get(name_key(name))
             if channel is None:
                 raise ValueError(f"'{name}' is not a foreground class. {suggest(name, classes.names[1:])}")
             if (case, channel) in seen:
@@ -58,10 +62,15 @@ def read_table(path: Path, cases: Iterable[str], classes: Classes) -> dict[str, 
             volumes = [bound for bound in found if bound.descriptor == "volume"]
             if any(one.low > other.high for one in volumes for other in volumes):
                 raise ValueError("present and volume_ml contradict each other")
+            pairs = [numbers.get(f"correlation_{axes}", 0) for axes in ("ra", "rs", "as")]
+            if all(pairs) and 1 + 2 * math.prod(pairs) - sum(r * r for r in pairs) < -_TOLERANCE:
+                raise ValueError("no shape has these three correlations")
             if found:
                 bounds.setdefault(case, []).extend(found)
         except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}{'' if str(error)[-1] == '?' else '.'}") from error
+            errors.append(f"{path}, line {line}: {error}{'' if str(error)[-1] == '?' else '.'}")
+    if errors:
+        raise InputError("\n".join(errors[:_ERRORS_SHOWN]))
     if not bounds:
         raise InputError(f"{path} describes no case.")
     return bounds
@@ -100,7 +109,9 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
             if cell
         }
         if "" in row or any(cells[len(header) :]):
-            raise InputError(f"{path}, line {line}: a cell has no column. Is a decimal comma not quoted?")
+            raise InputError(
+                f"{path}, line {line}: a cell has no column. Is it a row number, or a decimal comma?"
+            )
         yield line, row, "," if delimiter == ";" else "."
 
 

@@ -10,12 +10,13 @@ import torch
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
-from monai_weaksup.data.bounds import range_of
+from monai_weaksup.data.bounds import ball_radius_mm, middles, range_of
 from monai_weaksup.data.hints import Hints
 from monai_weaksup.data.placement import bounding_box
 from monai_weaksup.ops import geodesic_distance
 from monai_weaksup.ops.boxes import box_corners, place_box
 
+_MOMENTS = ("centroid", "spread", "correlation")
 _SURFACE = 5  # The squared Mahalanobis distance of a solid ellipsoid's surface.
 _ELLIPSOID_FILL = 0.47  # Of an upright box. Organs fill a little less than the 0.52 of a true ellipsoid.
 _BOX_DOUBT = (0.45, 1.5)  # The factors by which the true volume may differ from that.
@@ -100,19 +101,13 @@ def _from_box(
 
 def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
     """Place the ellipsoid that has the stated centroid and covariance, or a ball of the stated volume."""
-
-    def middles(descriptor: str) -> np.ndarray:
-        ranges = (range_of(hints.bounds, descriptor, channel, axis) for axis in range(3))
-        return np.array([(low + high) / 2 if high - low < math.inf else math.nan for low, high in ranges])
-
-    centroid, spread, grid = middles("centroid"), middles("spread"), hints.grid
+    centroid, spread, pairs = (middles(hints.bounds, name, channel) for name in _MOMENTS)
+    grid = hints.grid
     if np.isnan(centroid).any() or (np.isnan(spread).any() and most == math.inf):
         return None
-    spread = np.nan_to_num(spread, nan=_radius_mm(most, hints) / math.sqrt(_SURFACE))
+    spread = np.nan_to_num(spread, nan=ball_radius_mm(most * hints.grid.voxel_ml) / math.sqrt(_SURFACE))
     correlation = np.eye(3)
-    correlation[[0, 0, 1], [1, 2, 2]] = correlation[[1, 2, 2], [0, 0, 1]] = np.nan_to_num(
-        middles("correlation")
-    )
+    correlation[[0, 0, 1], [1, 2, 2]] = correlation[[1, 2, 2], [0, 0, 1]] = np.nan_to_num(pairs)
     to_voxels = np.linalg.inv(grid.affine)
     variances, axes = np.linalg.eigh(
         to_voxels[:3, :3] @ (correlation * np.outer(spread, spread)) @ to_voxels[:3, :3].T
@@ -134,7 +129,11 @@ def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Gue
 
 def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess:
     """Rank voxels by their distance from the seeds, along paths that avoid edges."""
-    seeds, spacing, radius = hints.annotation == channel, hints.grid.spacing, _radius_mm(most, hints)
+    seeds, spacing, radius = (
+        hints.annotation == channel,
+        hints.grid.spacing,
+        ball_radius_mm(most * hints.grid.voxel_ml),
+    )
     reach = np.ceil(_REACH * radius / spacing).astype(int)
     tight = bounding_box(seeds) or ()
     window = tuple(
@@ -149,10 +148,6 @@ def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, mo
     )[0].numpy()
     surface = max(np.quantile(distance, min((fewest + most) / 2 / distance.size, 1)), spacing.min())
     return Guess(channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most, _SEEDS_TRUST)
-
-
-def _radius_mm(voxels: float, hints: Hints) -> float:
-    return (3000 * voxels * hints.grid.voxel_ml / (4 * math.pi)) ** (1 / 3)
 
 
 def _log_density(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:

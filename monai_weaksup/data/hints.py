@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel.affines import from_matvec
@@ -12,12 +12,10 @@ from nibabel.affines import from_matvec
 from monai_weaksup.data.annotations import read_annotation, read_boxes
 from monai_weaksup.data.bounds import range_of
 from monai_weaksup.data.cases import Bound, Box, Case, Classes
-from monai_weaksup.data.placement import corners_in
+from monai_weaksup.data.contradictions import contradictions
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid
 from monai_weaksup.ops.boxes import place_box
-
-_ROUNDING = 1.25  # Resampling may change an annotated volume by this factor.
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Hints:
         return max(low, 0), high
 
 
-def read_hints(case: Case, classes: Classes, grid: Grid, fallback: Sequence[Bound] = ()) -> Hints:
+def read_hints(case: Case, classes: Classes, grid: Grid, learnt: Sequence[Bound] = ()) -> Hints:
     """Read a case's annotations onto a grid, and settle which bounds apply.
 
     A full mask needs neither boxes nor bounds. A class that may be absent has no shape to bound.
@@ -53,69 +51,72 @@ def read_hints(case: Case, classes: Classes, grid: Grid, fallback: Sequence[Boun
         case: The case.
         classes: What the values in its files mean.
         grid: Any grid that fills the scan.
-        fallback: Bounds for the classes that have none of that kind, in a case with no background strokes.
+        learnt: Volumes for the classes that this case locates, but whose size nothing in it limits.
 
     Raises:
-        InputError: A file is unusable, or no segmentation of this scan could meet the bounds.
+        InputError: A file is unusable, or no segmentation of this scan could fit all of its hints.
     """
     annotation = read_annotation(case, classes, grid)
     counts = np.bincount(annotation.ravel() + 1, minlength=len(classes) + 1)
-    marked = counts[1:] > 0
+    marked, boxes = counts[1:] > 0, [_on_grid(box, grid) for box in read_boxes(case, classes)]
+    boxed = {box.channel for box in boxes}
     if not counts[0]:
+        for channel in (channel for channel in boxed if not marked[channel]):
+            raise InputError(
+                f"{case.image}: '{classes.names[channel]}' has a box, but the case's full mask lacks it, so "
+                "it would be trained as something else. Add it to the mask."
+            )
         return Hints(grid, annotation, (), (), marked)
-    boxes = [_on_grid(box, grid) for box in read_boxes(case, classes)]
-    stated = {bound[:3] for bound in case.bounds}
-    bounds = [*case.bounds, *(bound for bound in fallback if not marked[0] and bound[:3] not in stated)]
-    present = {*np.flatnonzero(marked).tolist(), *(box.channel for box in boxes)}
-    present |= {
-        bound.channel
-        for bound in bounds
-        if bound.descriptor == "centroid" or (bound.descriptor == "volume" and bound.low > 0)
+    located = {
+        *np.flatnonzero(marked).tolist(),
+        *(b.channel for b in case.bounds if b.descriptor == "centroid"),
     }
+    present = located | boxed | {b.channel for b in case.bounds if b.descriptor == "volume" and b.low > 0}
     bounds = [
-        bound
-        for bound in bounds
+        _allow_for_voxels(bound, case.bounds, grid)
+        for bound in case.bounds
         if bound.descriptor == "volume"
         or present.issuperset(bound[1:3] if bound.descriptor == "ratio" else bound[1:2])
     ]
     hints = Hints(grid, annotation, boxes, bounds, marked)
     for channel, name in enumerate(classes.names[1:], start=1):
-        for cause in _contradictions(hints, channel, counts[channel + 1] * grid.voxel_ml):
+        for cause in contradictions(hints, channel):
             raise InputError(f"{case.image}: '{name}' {cause}.")
-    return hints
+    for guess in learnt if not marked[0] else ():
+        low, high = hints.volume_ml(guess.channel)
+        if guess.channel in located - boxed and high == math.inf:
+            least = max(low, counts[guess.channel + 1] * grid.voxel_ml)
+            bounds = [bound for bound in bounds if bound[:3] != guess[:3]]
+            bounds.append(guess._replace(low=max(guess.low, least), high=max(guess.high, 2 * least)))
+    return replace(hints, bounds=bounds)
+
+
+def _allow_for_voxels(bound: Bound, others: Sequence[Bound], grid: Grid) -> Bound:
+    """Widen a bound by what the size of a voxel leaves open.
+
+    The losses count voxels as solid, and most tools as points, to which a single slice has no spread.
+    """
+    descriptor, channel, axis, low, high = bound
+    variances = np.square(grid.affine[:3, :3]).sum(1) / 12
+    if descriptor in {"spread", "axes"}:
+        own = variances[axis] if descriptor == "spread" else grid.spacing.max() ** 2 / 12
+        return bound._replace(high=math.sqrt(high**2 + 1.5 * own))  # Augmentation stretches voxels.
+    slack = 0.0
+    if descriptor == "centroid":
+        slack = max(math.sqrt(3 * variances[axis]) - (high - low), 0) / 2
+    elif descriptor == "correlation":
+        spreads = {k: range_of(others, "spread", channel, k)[1] for k in range(3) if k != 2 - axis}
+        slack = max(variances[k] / (variances[k] + spread**2) for k, spread in spreads.items())
+    return bound._replace(low=low - slack, high=high + slack)
 
 
 def _on_grid(box: Box, grid: Grid) -> Box:
-    """Express a box in voxel indices. One that was drawn flat on a slice gets that slice's thickness."""
+    """Express a box in voxel indices, and thicken it until it holds a voxel's centre."""
     matrix = np.linalg.solve(grid.affine, box.affine)
-    edges, centre = matrix[:3, :3].copy(), matrix[:3] @ [0.5, 0.5, 0.5, 1]
-    for axis in np.flatnonzero(np.linalg.norm(edges, axis=0) < 1):
-        edge = edges[:, axis] if edges[:, axis].any() else np.cross(edges[:, axis - 2], edges[:, axis - 1])
-        edges[:, axis] = edge / np.linalg.norm(edge) if edge.any() else np.eye(3)[axis]
-    return Box(box.channel, from_matvec(edges, centre - edges.sum(1) / 2))
-
-
-def _contradictions(hints: Hints, channel: int, painted_ml: float) -> Iterator[str]:
-    """Say why a class cannot be as its bounds, boxes and strokes describe it."""
-    grid, (low, high) = hints.grid, hints.volume_ml(channel)
-    sizes = [
-        int(place_box(box.affine, grid.shape).inside.sum()) for box in hints.boxes if box.channel == channel
-    ]
-    if not all(sizes):
-        yield "has a box that lies outside the scan"
-    if high == 0 and (sizes or painted_ml):
-        yield "is annotated, but the table of descriptors says that it is absent"
-    if painted_ml > _ROUNDING * high:
-        yield f"may have at most {high:g} mL, but {painted_ml:.3g} mL are painted"
-    room_ml = (sum(sizes) or math.prod(grid.shape)) * grid.voxel_ml
-    if low > _ROUNDING * room_ml:
-        room = "its boxes hold" if sizes else "the scan has"
-        yield f"must have at least {low:g} mL, but {room} {room_ml:.3g} mL"
-    corners = corners_in(grid, Grid((1, 1, 1), np.eye(4)))
-    for axis, (first, last) in enumerate(zip(corners.min(0), corners.max(0), strict=True)):
-        least, most = range_of(hints.bounds, "centroid", channel, axis)
-        if least > last or most < first:
-            yield (
-                f"has its centroid outside the scan, which spans {first:.1f} to {last:.1f} mm along "
-                f"{'RAS'[axis]}. Positions are RAS coordinates, not LPS or voxel indices"
-            )
+    centre, lengths = matrix[:3] @ [0.5, 0.5, 0.5, 1], np.linalg.norm(matrix[:3, :3], axis=0)
+    for thinnest in (1, math.sqrt(3)):
+        edges = matrix[:3, :3] * np.maximum(thinnest / lengths, 1)
+        affine = from_matvec(edges, centre - edges.sum(1) / 2)
+        if place_box(affine, grid.shape).inside.any():
+            break
+    return Box(box.channel, affine)

@@ -12,6 +12,7 @@ from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.survey import Survey, survey
 from monai_weaksup.ops.devices import fastest_precision
 
+DEFAULT_MINUTES = 10
 _VOXELS_ACROSS_SMALLEST = 12  # Coarser voxels must leave this many along the smallest class's strokes.
 _SMALLEST_FEATURE_MAP = 4
 

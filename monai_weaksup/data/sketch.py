@@ -78,7 +78,8 @@ def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
         np.copyto(completed, grown, where=grown > 0)
     for array in (labels, completed, cores):
         np.copyto(array, annotation, where=annotation >= 0)
-    return Sketch(labels, completed, cores, known, min((guess.trust for guess in guesses), default=1.0))
+    trust = 1.0 if is_spread else min((guess.trust for guess in guesses), default=1.0)
+    return Sketch(labels, completed, cores, known, trust)
 
 
 def _typical(guess: Guess) -> float:

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from monai_weaksup.data.annotations import read_boxes
+from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.errors import InputError
 
@@ -20,14 +22,20 @@ def hold_out_patients(dataset: DatasetSpec, share: float, *, seed: int = 0) -> D
     """
     if not 0 < share < 1:
         raise InputError(f"The share of patients to hold out must be above 0 and below 1, got {share}.")
-    patients = sorted({case.patient for case in dataset.cases if case.annotations})
+    patients = sorted({case.patient for case in dataset.cases if _can_be_scored(case, dataset)})
     if len(patients) < 2:
         raise InputError(
-            f"{dataset.path}: holding out needs annotated scans of two patients, but there are "
-            f"{len(patients)}. If that is wrong, say who is who under 'patients'."
+            f"{dataset.path}: holding out needs masks or strokes of two patients, but there are "
+            f"{len(patients)}. Boxes and descriptors cannot be scored. "
+            "If the count is wrong, say who is who under 'patients'."
         )
     count = np.clip(round(share * len(patients)), 1, len(patients) - 1)
     held = {patients[index] for index in np.random.default_rng(seed).permutation(len(patients))[:count]}
     moved = (case for case in dataset.cases if case.patient in held and case.annotations)
     kept = (case for case in dataset.cases if case.patient not in held)
     return replace(dataset, cases=tuple(kept), validation=(*dataset.validation, *moved))
+
+
+def _can_be_scored(case: Case, dataset: DatasetSpec) -> bool:
+    has_voxels = any(source.path.suffix.lower() != ".json" for source in case.annotations)
+    return has_voxels or (bool(case.annotations) and not read_boxes(case, dataset.classes))

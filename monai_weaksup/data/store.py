@@ -144,10 +144,10 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
     return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
 
 
-def prepare_case(case: Case, classes: Classes, plan: Plan, fallback: Sequence[Bound] = ()) -> PreparedCase:
-    """Read a case onto the network's grid, and derive what its hints imply. `read_hints` takes `fallback`."""
+def prepare_case(case: Case, classes: Classes, plan: Plan, learnt: Sequence[Bound] = ()) -> PreparedCase:
+    """Read a case onto the network's grid, and derive what its hints imply. `read_hints` takes `learnt`."""
     image, layout = prepare_image(read_case_image(case), plan, case.image)
-    hints = read_hints(case, classes, layout.grid, fallback)
+    hints = read_hints(case, classes, layout.grid, learnt)
     annotation = completed = cores = anchored = hints.annotation
     propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
     if annotation.min() < 0:

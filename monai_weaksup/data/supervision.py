@@ -11,6 +11,7 @@ from scipy import stats
 from monai_weaksup.data.annotations import read_annotation
 from monai_weaksup.data.bounds import range_of
 from monai_weaksup.data.cases import Bound, Case, Classes
+from monai_weaksup.data.descriptor_table import SOME_ML
 from monai_weaksup.io import read_grid
 
 _MASKS_READ = 20
@@ -43,42 +44,43 @@ def missing_supervision(
         messages.append(
             "No annotation marks 'background'. Paint background strokes around the structures, or nothing "
             f"limits the size of {', '.join(map(repr, unlimited))}. Boxes or a few full masks also do. So "
-            f"does a range in the dataset file: 'priors: {{{unlimited[0]}: {{volume_ml: [1, 3]}}}}'."
+            f"does a range that starts above 0: 'priors: {{{unlimited[0]}: {{volume_ml: [1, 3]}}}}'."
         )
     return messages
 
 
 def _stated(case: Case, channel: int) -> tuple[bool, bool, bool]:
-    """Tell whether a class's centroid, its spread and its largest volume are bounded."""
+    """Tell whether a class's centroid, its spread and its volume are bounded on both sides."""
     placed, spread = (
         all(np.isfinite(range_of(case.bounds, descriptor, channel, axis)).all() for axis in range(3))
         for descriptor in ("centroid", "spread")
     )
-    return placed, spread, 0 < range_of(case.bounds, "volume", channel)[1] < math.inf
+    low, high = range_of(case.bounds, "volume", channel)
+    return placed, spread, low > SOME_ML and high < math.inf
 
 
 def learn_bounds(cases: Sequence[Case], classes: Classes) -> list[Bound]:
     """Return the volumes that the cases with full masks suggest for the other cases, if there are both.
 
-    The range is a 95% prediction interval of the logarithm, widened to hold every mask. It starts at 0
-    if a mask lacks the class.
+    The range is a 95% prediction interval of the logarithm, widened to hold every mask. Masks that lack
+    the class do not count.
     """
     full = [case for case in cases if any(source.unlabelled is None for source in case.annotations)]
     rows = []
-    for case in full[:_MASKS_READ] if len(full) < len(cases) else ():
+    for case in full[:: len(full) // _MASKS_READ + 1] if len(full) < len(cases) else ():
         grid = read_grid(case.image)
         counts = np.bincount(read_annotation(case, classes, grid).ravel() + 1, minlength=len(classes) + 1)
         if not counts[0]:
             rows.append(counts[2:] * grid.voxel_ml)
     return [
-        Bound("volume", channel, 0, *_interval(volumes))
+        Bound("volume", channel, 0, *_interval(volumes[volumes > 0]))
         for channel, volumes in enumerate(np.transpose(rows), start=1)
         if volumes.any()
     ]
 
 
 def _interval(volumes: np.ndarray) -> tuple[float, float]:
-    logs = np.log(volumes[volumes > 0])
+    logs = np.log(volumes)
     count, typical, factor = len(logs), math.exp(logs.mean()), _WIDEST
     if count > 1:
         margin = stats.t.ppf(0.975, count - 1) * logs.std(ddof=1) * math.sqrt(1 + 1 / count)

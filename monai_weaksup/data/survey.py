@@ -23,7 +23,7 @@ from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.ops.jit import run_tasks
 
 _CASES_READ = 8
-_VALUES_PER_CASE = 10_000
+_VALUES_PER_CLASS = 1000
 _AIR_HU = -800
 _NARROWEST_WINDOW_HU = 400
 _THICK_FIRST = {"S": "SRA", "A": "ASR", "R": "RAS"}
@@ -100,9 +100,13 @@ def _read_sample(case: Case, dataset: DatasetSpec) -> _Sample:
     image = read_case_image(case)
     hints = read_hints(case, dataset.classes, image.grid)
     labels = hints.annotation.clip(min=0)
-    if (hints.boxes or hints.bounds) and not hints.marked[0]:  # Seeds, if any, say little about size or look.
+    hinted = {box.channel for box in hints.boxes} | {bound.channel for bound in hints.bounds}
+    if any(not (hints.marked[0] and hints.marked[channel]) for channel in hinted):  # Strokes do not show it.
         labels = sketch_labels(normalise(torch.as_tensor(image.data), None).numpy(), hints).completed
-    foreground = image.data[0][labels > 0]
+    values, channels = image.data[0][labels > 0], labels[labels > 0]
+    # As many of each class, so that a small one is not taken for outliers.
+    evenly = np.linspace(0, 1, _VALUES_PER_CLASS)
+    foreground = np.ravel([np.quantile(values[channels == k], evenly) for k in np.unique(channels)])
     lengths = [
         (structure.value, float(np.max(structure.region.shape * image.grid.spacing)))
         for structure in find_structures(labels)
@@ -112,7 +116,7 @@ def _read_sample(case: Case, dataset: DatasetSpec) -> _Sample:
         channels=len(image.data),
         # Air is near -1000 HU and tissue near 0. MR is not negative, unless somebody rescaled it.
         has_air=len(image.data) == 1 and low < _AIR_HU and high < 4000,
-        foreground=foreground[:: len(foreground) // _VALUES_PER_CASE + 1],
+        foreground=foreground,
         lengths_mm=lengths,
     )
 

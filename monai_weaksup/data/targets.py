@@ -15,6 +15,7 @@ from monai_weaksup.data.views import View
 from monai_weaksup.losses import Boxes
 from monai_weaksup.ops.boxes import holds_box
 
+_OPEN = np.array([-np.inf, np.inf], np.float32)
 _FILL = (0.05, 1.0)  # Without a prior, wide enough for a thin wall and for a brick.
 
 
@@ -46,7 +47,7 @@ def _bounds(cases: Sequence[PreparedCase]) -> dict[str, Tensor]:
         for descriptor, channel, component, low, high in case.bounds.tolist():
             if descriptor not in tables:
                 numbers = {"volume": 1, "surface": 1, "ratio": classes}.get(descriptor, 3)
-                tables[descriptor] = np.tile(np.float32([-np.inf, np.inf]), (len(cases), classes, numbers, 1))
+                tables[descriptor] = np.tile(_OPEN, (len(cases), classes, numbers, 1))
             tables[descriptor][item, channel, component] = low, high
     return {name: torch.from_numpy(table) for name, table in tables.items() if name != "box_fill"}
 

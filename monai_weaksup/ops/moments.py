@@ -35,7 +35,7 @@ class Moments(NamedTuple):
     @property
     def correlation(self) -> Tensor:
         """The correlation of each pair of axes, `(B, K, 1 or 3)`, in the order 01, 02, 12."""
-        rows, columns = torch.triu_indices(*self.covariance.shape[-2:], offset=1)
+        rows, columns = torch.combinations(torch.arange(self.covariance.shape[-1])).T
         return self.covariance[..., rows, columns] / (self.spread[..., rows] * self.spread[..., columns])
 
     @property

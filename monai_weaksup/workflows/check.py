@@ -15,7 +15,9 @@ import torch
 from monai_weaksup.data import Capacity, Case, DatasetSpec, Plan, load_dataset, make_plan
 from monai_weaksup.data.audit import Audit, audit_dataset
 from monai_weaksup.data.case_audit import Content
+from monai_weaksup.data.dataset_file import FILE_NAMES
 from monai_weaksup.data.draft import Ask, write_draft
+from monai_weaksup.data.planning import DEFAULT_MINUTES
 from monai_weaksup.io import refuse_existing
 from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.reports.pages import read_page, write_page
@@ -27,8 +29,6 @@ REPORT = "check.html"
 DRAFT = "dataset.yaml"
 
 _SLICES_SHOWN = 3
-_DATASET_FILES = ("dataset.yaml", "dataset.yml", "dataset.json")
-_DEFAULT_MINUTES = 10
 _SHARE_OF_BUDGET = 0.035
 
 
@@ -72,15 +72,15 @@ def check(
             with the scans and annotations is in the result instead.
     """
     device, source, report = choose_device(device), Path(dataset), Path(out) / REPORT
-    if source.is_dir() and not any((source / name).is_file() for name in _DATASET_FILES):
+    if source.is_dir() and not any((source / name).is_file() for name in FILE_NAMES):
         folder, source = source, Path(out) / DRAFT
         refuse_existing([source], overwrite)
         write_draft(folder, source, ask)
     unpaired: list[str] = []
     spec = load_dataset(source, on_unpaired=unpaired.append)
     read_page(report, subject=str(spec.path.resolve()), overwrite=overwrite)
-    planner = partial(make_plan, device=device, capacity=Capacity.of(device, _DEFAULT_MINUTES))
-    note = f"What training would choose for {_DEFAULT_MINUTES} minutes on this {device.type.upper()}."
+    planner = partial(make_plan, device=device, capacity=Capacity.of(device, DEFAULT_MINUTES))
+    note = f"What training would choose for {DEFAULT_MINUTES} minutes on this {device.type.upper()}."
     return Check(
         _audit(spec, unpaired, planner, report, note, progress, slices=_SLICES_SHOWN), report, spec.path
     )

@@ -22,6 +22,7 @@ from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.bundle.training import sole_training
 from monai_weaksup.data import Capacity, DatasetSpec, Plan, TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.audit import Audit
+from monai_weaksup.data.planning import DEFAULT_MINUTES
 from monai_weaksup.data.split import hold_out_patients
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.errors import InputError
@@ -32,7 +33,6 @@ from monai_weaksup.workflows.progress import Progress, silent
 from monai_weaksup.workflows.training_report import reporting_seconds, write_training_report
 from monai_weaksup.workflows.unfinished import UnfinishedRun
 
-DEFAULT_MINUTES = 10
 _FEWEST_STEPS = 20
 _WARM_UP_STEPS = 3  # These compile kernels and choose algorithms, so they are not timed.
 _SAVING_SECONDS = 2

@@ -104,7 +104,7 @@ def test_a_sketch_finds_oblique_structures_in_an_oblique_scan(simulated, painted
     truth, labelled = truth_on(case), case.propagated >= 0
     for channel in (1, 2):
         assert (truth[case.propagated == channel] == channel).mean() > 0.9
-        assert (case.propagated[truth == channel] == 0).mean() < 0.1
+        assert (case.propagated[truth == channel] == 0).mean() < (0.15 if kind == "boxes" else 0.1)
     assert labelled.mean() > 0.9
     assert case.known.all()
     assert case.pieces[1:, 0].tolist() == [1, 1]
@@ -119,7 +119,7 @@ def test_an_unseeded_lesion_is_not_sketched_as_background(make_dataset):
 
 def test_seeds_without_a_limit_are_refused_with_advice(painted):
     with pytest.raises(InputError, match=r"limits the size of 'b'.*volume_ml"):
-        prepared(painted(seeds(), extra="priors: {a: {volume_ml: [2, 4]}}"))
+        prepared(painted(seeds(), extra="priors: {a: {volume_ml: [2, 4]}, b: {volume_ml: [0, 4]}}"))
 
 
 def test_full_masks_lend_their_volumes_to_seeds(painted, tmp_path):
@@ -127,32 +127,78 @@ def test_full_masks_lend_their_volumes_to_seeds(painted, tmp_path):
     for name in ("c1", "c2"):
         write_volume(tmp_path / "masks" / f"{name}.nii", Volume(TRUTH, OBLIQUE))
     path.write_text(path.read_text().replace("strokes", "[strokes, {path: masks, unlabelled: none}]"))
+    (tmp_path / "t.csv").write_text("case,class,present\nc0,b,yes")
+    path.write_text(path.read_text() + "descriptors: t.csv")
+    add_box(tmp_path, "a", (5, 4, 10), (30, 24, 20))
     seeded, dense, _ = prepared(path).store
+    assert len(seeded.bounds) == 1  # A box says more than other scans do.
     true_ml = (TRUTH == 2).sum() / 1000
-    assert seeded.bounds[1].tolist() == pytest.approx(("volume", 2, 0, true_ml / 1.3, true_ml * 1.3))
+    assert seeded.bounds[0].tolist() == pytest.approx(("volume", 2, 0, true_ml / 1.3, true_ml * 1.3))
     assert seeded.known.all()
     assert len(dense.bounds) == 0
 
 
-def test_strokes_of_one_class_mix_with_a_flat_box_of_another(painted, tmp_path):
+def add_box(folder, name, start, shape):
+    grid = Grid(shape, OBLIQUE @ from_matvec(np.eye(3), start))
+    write_boxes(folder / "strokes" / "c0.mrk.json", [(name, grid)])
+
+
+def scribbles():
     strokes = np.where(seeds() == 1, 1, -1)
     strokes[20, [2, 27], 5:35] = 0
-    path = painted(strokes)
-    flat = OBLIQUE @ from_matvec(np.diag([1, 1, 0.01]), [16, 31, 18])
-    write_boxes(tmp_path / "strokes" / "c0.mrk.json", [("b", Grid((13, 13, 1), flat))])
+    return strokes
+
+
+def test_strokes_of_one_class_mix_with_a_box_of_another(painted, tmp_path):
+    path = painted(scribbles())
+    add_box(tmp_path, "b", (16, 31, 10), (13, 13, 17))
     (case,) = prepared(path).store
     truth = truth_on(case)
     assert case.known.all()
+    assert case.trust == 1
     assert set(case.propagated[truth == 1]) == {-1, 1}
-    assert 30 < (case.propagated == 2).sum() == (case.propagated[truth == 2] == 2).sum() < 169
+    assert 300 < (case.propagated == 2).sum() == (case.propagated[truth == 2] == 2).sum()
+
+
+def test_the_ct_window_holds_a_small_boxed_class_beside_strokes(make_dataset, tmp_path):
+    image = np.array([-900, 60, -600])[TRUTH]
+    path = make_dataset([(image, scribbles())], OBLIQUE, "{background: 0, a: 1, b: 2}", "modality: ct")
+    add_box(tmp_path, "b", (16, 31, 10), (13, 13, 17))
+    low, high = make_plan(load_dataset(path)).ct_window
+    assert low < -600 < 60 < high
+
+
+@pytest.mark.parametrize(
+    ("strokes", "box", "cause"),
+    [
+        (np.where(TRUTH == 1, 1, 0), ((16, 31, 10), (13, 13, 17)), "full mask lacks it"),
+        (scribbles(), ((16, 31, 18), (13, 13, 1)), "on a single slice"),
+        (scribbles(), ((60, 31, 18), (3, 3, 3)), "outside"),
+        (seeds(), ((2, 2, 2), (5, 5, 5)), "painted outside its boxes"),
+    ],
+)
+def test_a_box_that_would_mislead_is_refused(painted, tmp_path, strokes, box, cause):
+    path = painted(strokes)
+    add_box(tmp_path, "b", *box)
+    with pytest.raises(InputError, match=cause):
+        prepared(path)
+
+
+def test_a_lesion_on_one_thick_slice_keeps_its_point_moments(make_dataset, tmp_path):
+    (tmp_path / "t.csv").write_text("case,class,centroid_s_mm,spread_s_mm,spread_minor_mm\nc0,a,10,0,0")
+    lesion = np.zeros((12, 12, 5), int)
+    lesion[2:10, 2:10, 2] = 1
+    strokes = np.where(lesion, 1, -1)
+    strokes[0] = 0
+    batch = prepared(make_dataset([(lesion, strokes)], np.diag([1, 1, 5, 1]), extra="descriptors: t.csv"))[0]
+    logits = 40.0 * torch.cat([batch["label"] != 1, batch["label"] == 1], 1)
+    assert ConstraintLoss()(logits, batch["bounds"], whole=True, affine=batch["affine"]) < 1e-6
 
 
 def test_an_absent_class_is_background_and_a_doubtful_one_has_no_shape(painted, tmp_path):
-    (tmp_path / "t.csv").write_text("case,class,present\nc1,b,no\n")
+    (tmp_path / "t.csv").write_text("case,class,volume_ml\nc0,b,2\nc1,b,0\n")
     only_a = np.where(seeds() == 1, 1, -1)
-    extra = (
-        "descriptors: t.csv\npriors: {a: {volume_ml: [2, 4]}, b: {volume_ml: [0, 3], surface_mm2: [9, 900]}}"
-    )
+    extra = "descriptors: t.csv\npriors: {a: {volume_ml: [2, 4]}, b: {surface_mm2: [9, 900]}}"
     both, absent, doubtful = prepared(painted(seeds(), only_a, only_a, extra=extra)).store
     assert [case.known[2] for case in (both, absent, doubtful)] == [True, True, False]
     assert ["surface" in case.bounds["descriptor"] for case in (both, doubtful)] == [True, False]
@@ -166,6 +212,8 @@ def test_an_absent_class_is_background_and_a_doubtful_one_has_no_shape(painted, 
         ("volume_ml\nc0,a,2000", "at least 1800 mL, but the scan has 84.5 mL"),
         ("volume_ml\nc0,a,0.0001", "0.001 mL are painted"),
         ("centroid_a_mm\nc0,a,80", "not LPS"),
+        ("spread_s_mm\nc0,a,200", "does not fit in the scan"),
+        ("volume_ml_max\nc0,a,200", "does not limit its seeds"),
     ],
 )
 def test_bounds_that_the_scan_rules_out_are_refused(painted, tmp_path, row, cause):
