@@ -15,7 +15,7 @@ from monai_weaksup.inference import VolumeInferer
 from monai_weaksup.inference.adaptation.profile import measure_profile
 from monai_weaksup.inference.adaptation.scan import Scan
 
-_FEWEST_SCANS, _MOST_SCANS = 3, 20
+_FEWEST_SCANS, _MOST_SCANS = 3, 12
 _LEAST_VOXELS = 3_000_000  # Passed through the network, in about a second on two cores.
 _SHARE_OF_TRAINING = 0.015  # Of its voxels. Without a backward pass that is about 0.6% of its time.
 _PATCHES_PER_SCAN = 4  # About what the views of a scan come to.

@@ -139,6 +139,8 @@ class Scan:
         )
         wanted = last + 1 - first + 2 * np.ceil(_MARGIN * min(self.spacing) / np.array(self.spacing))
         size = np.minimum(np.maximum(wanted, window), shape).astype(int)
+        if size.prod() > _MOST_VOXELS and 2 * np.prod(window) > _MOST_VOXELS:
+            size = np.minimum(window, shape)  # A little more than one window would cost as much as eight.
         while size.prod() > _MOST_VOXELS and (size > window).any():
             size[np.argmax(size * self.spacing * (size > window))] -= 1
         centre = np.where(size > last - first, (first + last + 1) // 2, middle)

@@ -103,6 +103,12 @@ def test_the_focus_is_bounded_and_holds_a_compact_structure(voxels):
     assert foreground[box].sum() == foreground.sum() or np.ptp(voxels, axis=0).max() > 48
 
 
+def test_a_focus_that_could_barely_exceed_one_window_is_one_window():
+    foreground = torch.ones(160, 160, 80, dtype=torch.bool)
+    box = Scan(foreground[None, None], (1, 1, 1), SlidingWindowInferer(96)).focus(foreground)
+    assert foreground[box].shape == (96, 96, 80)
+
+
 def bar(start, stop):
     """Labels with one mL of the organ in each of the voxels from `start` to `stop`."""
     position = torch.arange(1000).view(1, -1, 1, 1)
