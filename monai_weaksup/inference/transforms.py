@@ -103,13 +103,19 @@ class RestoreLabelsd(MapTransform):
         values = torch.tensor(self.plan.class_values)
         values = values.to(torch.uint8 if values.max() < 256 else torch.int32)
 
-        slabs: dict[str, list[torch.Tensor]] = {"pred": []}
+        # Filled in place, since small results kept between large temporaries fragment the heap by gigabytes.
+        shape = [scan.shape[axis] for axis in layout.order]
+        outputs = {"pred": values.new_empty(1, *shape)}
+        if self.probabilities:
+            outputs["probabilities"] = torch.empty(len(logits), *shape)
+        end = 0
         for slab in layout.restore_slabs(logits):
-            slabs["pred"].append(values[slab.max(0, keepdim=True).indices])
+            start, end = end, end + slab.shape[1]
+            outputs["pred"][0, start:end] = values[slab.max(0).indices]
             if self.probabilities:
-                slabs.setdefault("probabilities", []).append(slab)
+                outputs["probabilities"][:, start:end] = slab
         affine = torch.from_numpy(scan.affine)
-        restored = {key: layout.restore_axes(torch.cat(pieces, 1)) for key, pieces in slabs.items()}
+        restored = {key: layout.restore_axes(value) for key, value in outputs.items()}
         return {**data, **{key: MetaTensor(value, affine=affine) for key, value in restored.items()}}
 
 
