@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,7 +25,8 @@ _FREE_AXES = {0: "batch", 2: "x", 3: "y", 4: "z"}
 
 def write_torchscript(model: Model, path: Path) -> None:
     """Write the network with the inference config and the metadata embedded, by MONAI's `ckpt_export`."""
-    with TemporaryDirectory() as scratch, silenced(ckpt_export.__module__):
+    with TemporaryDirectory() as scratch, silenced(ckpt_export.__module__), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The TorchScript type system")  # It concerns the source of DynUNet.
         scripted = Path(scratch, path.name)
         ckpt_export(
             filepath=str(scripted),
