@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Gues
     if boxes := [box.affine for box in hints.boxes if box.channel == channel]:
         known = (fewest if len(boxes) == 1 else 0, most)
         return [_from_box(image, hints, channel, affine, known) for affine in boxes]
-    if guess := _from_moments(hints, channel, fewest, most):
+    if guess := _from_moments(image, hints, channel, fewest, most):
         return [guess]
     if hints.marked[channel] and most < math.inf:
         return [_from_seeds(image, hints, channel, fewest, most)]
@@ -70,23 +71,15 @@ def blur(values: np.ndarray, spacing: np.ndarray, voxels: float = 0.6) -> np.nda
 def _from_box(
     image: np.ndarray, hints: Hints, channel: int, affine: np.ndarray, known: tuple[float, float]
 ) -> Guess:
-    """Fit an ellipsoid that touches all six faces, and that leans the way the edges in the box run.
+    """Fit an ellipsoid that touches all six faces.
 
-    Every correlation matrix gives one such ellipsoid, so an oblique structure gets a slim one. The
-    covariance of a shape is about the inverse of the mean outer product of its normals.
+    Every correlation matrix gives one such ellipsoid, so an oblique structure gets a slim one.
     """
-    box = place_box(affine, hints.grid.shape)
+    box, correlation = place_box(affine, hints.grid.shape), _lean(image, hints, affine)
     inside, position = box.inside.numpy(), 2 * box.position.numpy() - 1
-    crop, points = blur(image[(slice(None), *box.window)], hints.grid.spacing), position[:, inside]
-    slopes = [np.gradient(crop, axis=a) if crop.shape[a] > 1 else np.zeros_like(crop) for a in (1, 2, 3)]
-    normals = np.stack(slopes, -1)[:, inside] @ affine[:3, :3]
-    weights = np.exp(-_FOCUS * np.square(points).sum(0))  # Edges near the corners belong to other things.
-    tensor = np.einsum("cni,n,cnj->ij", normals, weights, normals, optimize=True)
-    covariance = np.linalg.inv(tensor + (0.01 * tensor.trace() + 1e-12) * np.eye(3))
-    correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     score = np.where(inside, _log_density(position, correlation / _SURFACE), -np.inf)
 
-    room = points.shape[1]
+    room = int(inside.sum())
     least_share, most_share = range_of(hints.bounds, "box_fill", channel)
     low, high = max(known[0], least_share * room), min(known[1], most_share * room, room)
     typical = _ELLIPSOID_FILL * math.sqrt(np.linalg.det(correlation)) * room
@@ -99,16 +92,38 @@ def _from_box(
     return Guess(channel, box.window, score, fewest, most, _BOX_TRUST)
 
 
-def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
-    """Place the ellipsoid that has the stated centroid and covariance, or a ball of the stated volume."""
+def _lean(image: np.ndarray, hints: Hints, affine: np.ndarray) -> np.ndarray:
+    """Estimate the correlation matrix of a structure along its box's axes, from the way that edges run.
+
+    The covariance of a shape is about the inverse of the mean outer product of its normals.
+    """
+    box = place_box(affine, hints.grid.shape)
+    inside, crop = box.inside.numpy(), blur(image[(slice(None), *box.window)], hints.grid.spacing)
+    slopes = [np.gradient(crop, axis=a) if crop.shape[a] > 1 else np.zeros_like(crop) for a in (1, 2, 3)]
+    normals = np.stack(slopes, -1)[:, inside] @ affine[:3, :3]
+    # Edges near the corners belong to other things.
+    weights = np.exp(-_FOCUS * np.square(2 * box.position.numpy()[:, inside] - 1).sum(0))
+    tensor = np.einsum("cni,n,cnj->ij", normals, weights, normals, optimize=True)
+    covariance = np.linalg.inv(tensor + (0.01 * tensor.trace() + 1e-12) * np.eye(3))
+    return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+
+
+def _from_moments(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
+    """Place the ellipsoid that has the stated centroid and covariance.
+
+    Spreads that are not stated are a ball's, and correlations come from the image.
+    """
     centroid, spread, pairs = (middles(hints.bounds, name, channel) for name in _MOMENTS)
     grid = hints.grid
     if np.isnan(centroid).any() or (np.isnan(spread).any() and most == math.inf):
         return None
     spread = np.nan_to_num(spread, nan=ball_radius_mm(most * hints.grid.voxel_ml) / math.sqrt(_SURFACE))
-    correlation = np.eye(3)
-    correlation[[0, 0, 1], [1, 2, 2]] = correlation[[1, 2, 2], [0, 0, 1]] = np.nan_to_num(pairs)
-    to_voxels = np.linalg.inv(grid.affine)
+    to_voxels, half_mm = np.linalg.inv(grid.affine), math.sqrt(_SURFACE) * spread
+    correlation = _lean(image, hints, to_voxels @ from_matvec(np.diag(2 * half_mm), centroid - half_mm))
+    for (row, column), stated in zip(itertools.combinations(range(3), 2), pairs, strict=True):
+        if not math.isnan(stated):
+            correlation[row, column] = correlation[column, row] = stated
+    trust = _BOX_TRUST if np.isnan(pairs).any() else _MOMENTS_TRUST
     variances, axes = np.linalg.eigh(
         to_voxels[:3, :3] @ (correlation * np.outer(spread, spread)) @ to_voxels[:3, :3].T
     )
@@ -121,7 +136,7 @@ def _from_moments(hints: Hints, channel: int, fewest: float, most: float) -> Gue
     box = place_box(from_matvec(np.diag(2 * half), centre - half), grid.shape)
     offsets = (2 * box.position.numpy() - 1) * half[:, None, None, None]
     return (
-        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most, _MOMENTS_TRUST)
+        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most, trust)
         if offsets.size
         else None
     )
