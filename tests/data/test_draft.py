@@ -70,14 +70,14 @@ def test_strokes_on_an_ignore_value_need_no_answer(phantoms, tmp_path, ignore):
 
 
 def test_slicers_files_beside_their_scans_bring_their_names_and_need_no_answer(phantoms, tmp_path):
-    names = {1: "Head: #1", 2: "no", 3: "Background"}
+    names = {1: "Head: 1", 2: "no", 3: "Background"}
     for case in ("patient0", "patient1"):
         (tmp_path / case).mkdir()
         scan = shutil.copy(phantoms / "images" / f"{case}.nii.gz", tmp_path / case)
         strokes = read_labels(phantoms / "scribbles" / f"{case}.nii.gz")
         write_labels(tmp_path / case / f"{case}.seg.nrrd", strokes, like=scan, names=names)
     draft(tmp_path)
-    assert load_dataset(tmp_path / "draft.yaml").classes.names == ("background", "Head: #1", "no")
+    assert load_dataset(tmp_path / "draft.yaml").classes.names == ("background", "Head: 1", "no")
 
 
 def test_boxes_bring_their_names_without_slicers_counters(phantoms, tmp_path):

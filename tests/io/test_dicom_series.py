@@ -1,4 +1,5 @@
 import gzip
+import locale
 import shutil
 from pathlib import Path
 
@@ -80,7 +81,9 @@ def test_a_compressed_series_is_decoded(tmp_path, scan, save_series, assert_same
 
 def test_lossless_jpeg_is_decoded(tmp_path):
     image = SimpleITK.ReadImage(SAMPLES / "MR_small.dcm")
+    before = locale.setlocale(locale.LC_ALL)
     SimpleITK.WriteImage(image, tmp_path / "a.dcm", useCompression=True, compressor="JPEG")
+    locale.setlocale(locale.LC_ALL, before)  # ITK's DICOM writer leaves the process in ASCII.
     assert pydicom.dcmread(tmp_path / "a.dcm").file_meta.TransferSyntaxUID == uid.JPEGLosslessSV1
     np.testing.assert_array_equal(
         read_image(tmp_path / "a.dcm").data[0], SimpleITK.GetArrayFromImage(image).T
