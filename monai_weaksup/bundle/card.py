@@ -32,7 +32,7 @@ def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
     classes = zip(plan.class_names, plan.class_values, strict=True)
     facts = {
         "Input": window or "MR or another modality without units, standardised per scan",
-        "Channels": plan.channels,
+        "Channels": f"{plan.channels} ({', '.join(plan.channel_names)})",
         "Output": ", ".join(f"{value} for {name}" for name, value in classes),
         "Spacing": " x ".join(f"{mm:g}" for mm in plan.spacing) + f" mm along {plan.axes}",
         "Network": f"DynUNet with {', '.join(map(str, plan.filters))} filters",
@@ -43,3 +43,9 @@ def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
     }
     lines = "".join(f"- **{topic}:** {fact}\n" for topic, fact in facts.items())
     return f"{readme.partition(_HEADING)[0].rstrip()}\n\n{_HEADING}\n\n{lines}"
+
+
+def with_adaptation(readme: str, sentence: str) -> str:
+    """Return a bundle's README with a last section that says how it was adapted to a site."""
+    advice = "This copy was changed by `weaksup adapt`, without labels. Use it for that site's scans only."
+    return f"{readme.rstrip()}\n\n## Adapted to a site\n\n{advice}\n\n{sentence}\n"

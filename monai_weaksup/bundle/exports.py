@@ -12,13 +12,11 @@ import torch
 from monai.bundle import ckpt_export
 from torch import Tensor
 
-from monai_weaksup.bundle.files import METADATA, README, WEIGHTS
+from monai_weaksup.bundle.files import METADATA, WEIGHTS, shared_files
 from monai_weaksup.bundle.model import Model
 from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.errors import InputError
 
-# Whatever else somebody has put in the folder, such as predictions, stays out of a zip.
-_ZIPPED = ("LICENSE", "configs/*.json", "configs/logging.conf", README.as_posix(), WEIGHTS.as_posix())
 _ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 _FREE_AXES = {0: "batch", 2: "x", 3: "y", 4: "z"}
 
@@ -82,9 +80,9 @@ def run_onnx(path: Path, images: Tensor) -> Tensor:
 def write_zip(model: Model, path: Path) -> None:
     """Write the bundle's own files into a folder named like the archive, as the model zoo does."""
     with ZipFile(path, "w") as archive:
-        for file in sorted(file for pattern in _ZIPPED for file in model.root.glob(pattern)):
-            name = Path(path.stem, file.relative_to(model.root)).as_posix()
-            archive.writestr(ZipInfo(name), file.read_bytes(), ZIP_DEFLATED)
+        for file in shared_files(model.root):
+            name = Path(path.stem, file).as_posix()
+            archive.writestr(ZipInfo(name), (model.root / file).read_bytes(), ZIP_DEFLATED)
 
 
 def run_zip(path: Path, images: Tensor) -> Tensor:

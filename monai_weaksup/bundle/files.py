@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import pickle
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from fnmatch import fnmatch
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,6 +31,12 @@ FORMAT_VERSION = 1
 METADATA = Path("configs", "metadata.json")
 README = Path("docs", "README.md")
 WEIGHTS = Path("models", "model.pt")
+INFERENCE_CONFIGS = tuple(Path("configs", f"inference.{suffix}") for suffix in ("json", "yaml", "yml"))
+SCRIPTS = "scripts/**/*.py"
+
+_OUR_FILES = ("LICENSE", "configs/*.json", "configs/logging.conf", README.as_posix(), WEIGHTS.as_posix())
+_FOREIGN_FILES = ("LICENSE", "configs/**/*", "docs/**/*", SCRIPTS, "models/**/*")
+_EXPORTS = (".ts", ".torchscript", ".onnx", ".engine", ".plan", ".trt", ".zip")
 
 
 def copy_template(name: str, root: Path) -> None:
@@ -42,14 +47,40 @@ def copy_template(name: str, root: Path) -> None:
     copy_files(template, root)
 
 
-def copy_files(source: Path, root: Path, *, leave: Sequence[str] = ()) -> None:
-    """Copy a bundle's files, writable even where the source is not, and leave all others alone.
+def shared_files(root: Path, *, foreign: bool = False) -> list[Path]:
+    """List the files that make up a bundle, relative to it: no scans, predictions or exports."""
+    patterns = _FOREIGN_FILES if foreign else _OUR_FILES
+    files = {file.relative_to(root) for pattern in patterns for file in root.glob(pattern) if file.is_file()}
+    hidden = {file for file in files if any(part.startswith((".", "__pycache__")) for part in file.parts)}
+    return sorted(files - hidden - set(_exports(root)))
 
-    Those of its own files and folders whose names match a pattern in `leave` are not copied.
+
+def refuse_stale(root: Path, arriving: Iterable[Path] = INFERENCE_CONFIGS[:1]) -> None:
+    """Raise `InputError` if an export or a rival inference config would outlive a bundle's weights.
+
+    `arriving` are the files that come with the new weights.
+    """
+    for file in [*_exports(root), *sorted(set(INFERENCE_CONFIGS) - set(arriving))]:
+        if (root / file).exists():
+            raise InputError(
+                f"{root / file} belongs to the model that is there now, and would pass for the new one's. "
+                "Move or delete it, or choose another place."
+            )
+
+
+def _exports(root: Path) -> list[Path]:
+    return sorted(
+        file.relative_to(root) for file in root.glob("models/**/*") if file.suffix.lower() in _EXPORTS
+    )
+
+
+def copy_files(source: Path, root: Path, *, only: Iterable[Path] | None = None) -> None:
+    """Copy a bundle's files, or `only` those, writable even where the source is not. All others stay.
+
     Nothing is replaced until all is copied, and the weights arrive last.
     """
     files = (file.relative_to(source) for file in source.rglob("*") if file.is_file())
-    wanted = [file for file in files if not any(fnmatch(file.parts[0], pattern) for pattern in leave)]
+    wanted = list(files if only is None else only)
     with ExitStack() as stack:  # It moves the copies into place in reverse order.
         for file in sorted(wanted, key=lambda file: (file != WEIGHTS, file)):
             shutil.copyfile(source / file, stack.enter_context(atomic_path(root / file)))
@@ -82,6 +113,7 @@ def refuse_trained(root: Path | str, overwrite: bool) -> None:
     """Raise `InputError` unless `root` is a bundle, and has no weights yet or `overwrite` is set."""
     check_format(Path(root))
     refuse_existing([Path(root) / WEIGHTS], overwrite)
+    refuse_stale(Path(root), INFERENCE_CONFIGS)
 
 
 def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches) -> None:
@@ -173,7 +205,7 @@ def _describe(metadata: dict[str, Any], plan: Plan) -> None:
         format=unit,
         num_channels=plan.channels,
         spatial_shape=list(plan.patch_size),
-        channel_def={str(channel): "image" for channel in range(plan.channels)},
+        channel_def={str(channel): name for channel, name in enumerate(plan.channel_names)},
     )
     formats["outputs"]["pred"].update(
         num_channels=len(plan.class_names),

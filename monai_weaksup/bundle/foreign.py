@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,14 @@ from monai.data import MetaTensor
 from monai.transforms import Activationsd, Compose, SpatialResample
 from torch import Tensor
 
-from monai_weaksup.bundle.files import METADATA
+from monai_weaksup.bundle.files import INFERENCE_CONFIGS, METADATA
 from monai_weaksup.bundle.parts import Parts, adaptive, steps_without
 from monai_weaksup.data import Plan
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import LoadImageVolumed
+
+_bundle_packages = {"scripts"}  # The top-level names that bundles have imported from their own folders.
 
 
 def is_foreign(root: Path) -> bool:
@@ -36,7 +39,7 @@ def is_foreign(root: Path) -> bool:
 
 def inference_config(root: Path) -> Path:
     """Return the path of a bundle's inference config, which may be JSON or YAML."""
-    paths = [root / "configs" / f"inference.{suffix}" for suffix in ("json", "yaml", "yml")]
+    paths = [root / path for path in INFERENCE_CONFIGS]
     return next(filter(Path.is_file, paths), paths[0])
 
 
@@ -62,29 +65,37 @@ def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) ->
         raise InputError(f"{path} cannot be used to segment scans: {cause}") from error
 
     after = steps_without("SaveImage", after)
-    channels, outputs = _declared_channels(root)
+    channels, outputs = declared_channels(root)
     sigmoid = len(outputs) == 1 or any(isinstance(step, Activationsd) and step.sigmoid[0] for step in after)
     names = [BACKGROUND, *(outputs if sigmoid else outputs[1:])]
+    plan = Plan(class_names=names, class_values=list(range(len(names))), channels=channels)
     return Parts(
-        Plan(class_names=names, class_values=list(range(len(names))), channels=channels),
-        [_Read(channels), *steps_without("LoadImage", before)],
+        plan,
+        [_Read(channels, plan.channel_endings), *steps_without("LoadImage", before)],
         adaptive(inferer, sigmoid=sigmoid),
         network.to(device),
-        [_KeepProbabilities(sigmoid)] * probabilities + [*after, _OntoScan(path, sigmoid)],
+        [_KeepProbabilities(sigmoid)] * probabilities + [*after, _OntoScan(path, sigmoid, len(names))],
     )
 
 
 @contextmanager
 def _importable(root: Path) -> Iterator[None]:
     """Let a config name the code in its bundle's `scripts`, as it can when it is run from that folder."""
-    sys.path.append(str(root))
+    for name in [name for name in sys.modules if name.partition(".")[0] in _bundle_packages]:
+        del sys.modules[name]  # It is the code of another bundle, or of this one before an edit.
+    known, was_off = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(root))
+    sys.dont_write_bytecode = True
+    importlib.invalidate_caches()
     try:
         yield
     finally:
+        sys.dont_write_bytecode = was_off
         sys.path.remove(str(root))
+        _bundle_packages.update((sys.modules.keys() - known) & {path.stem for path in root.iterdir()})
 
 
-def _declared_channels(root: Path) -> tuple[int, list[str]]:
+def declared_channels(root: Path) -> tuple[int, list[str]]:
     """Return the number of input channels, and a name for each output channel."""
     try:
         formats = json.loads((root / METADATA).read_bytes())["network_data_format"]
@@ -101,9 +112,10 @@ class _Read:
     """Read the scan, and remember its grid."""
 
     channels: int
+    endings: Sequence[str] | None
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        image = LoadImageVolumed()(data)["image"]
+        image = LoadImageVolumed(self.endings)(data)["image"]
         if len(image) != self.channels:
             raise InputError(
                 f"{data['image']} has {len(image)} image channels, but the model takes {self.channels}."
@@ -132,6 +144,7 @@ class _OntoScan:
 
     config: Path
     sigmoid: bool
+    classes: int
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
         labels = _resample(data["pred"], data, "nearest" if len(data["pred"]) == 1 else "bilinear")
@@ -139,6 +152,12 @@ class _OntoScan:
             labels = labels.max(0, keepdim=True).indices
         if len(labels) > 1 or not torch.equal(labels, labels.round()):
             raise InputError(f"The postprocessing in {self.config} does not end in one label map.")
+        if labels.min() < 0 or labels.max() >= self.classes:
+            raise InputError(
+                f"The postprocessing in {self.config} gives the labels {labels.unique().int().tolist()}, but "
+                f"the classes in the metadata are 0 to {self.classes - 1}, so volumes cannot be named. Make "
+                "it number them in the order of the network's channels."
+            )
         restored = {"pred": labels.to(torch.uint8 if labels.max() < 256 else torch.int32)}
         if "probabilities" in data:
             restored["probabilities"] = _resample(data["probabilities"], data, "bilinear")

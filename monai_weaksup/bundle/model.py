@@ -11,8 +11,9 @@ import torch
 from monai.data import MetaTensor
 
 from monai_weaksup.bundle.files import load_weights
-from monai_weaksup.bundle.foreign import is_foreign, read_foreign_parts
+from monai_weaksup.bundle.foreign import inference_config, is_foreign, read_foreign_parts
 from monai_weaksup.bundle.parts import Step, read_parts
+from monai_weaksup.errors import InputError
 from monai_weaksup.ops.devices import choose_device, keep_freed_memory
 
 
@@ -66,7 +67,7 @@ class Model:
         Raises:
             InputError: The scan is unreadable or does not suit the model.
         """
-        return _apply(self._parts.before, {"image": scan})
+        return self._apply(self._parts.before, {"image": scan}, scan)
 
     @torch.inference_mode()
     def predict(self, scan: Path) -> dict[str, Any]:
@@ -80,11 +81,16 @@ class Model:
         data = self.prepare(scan)
         logits = self.inferer(data["image"][None].to(self.device), self.network)
         data["pred"] = MetaTensor(logits.as_subclass(torch.Tensor)[0]).copy_meta_from(data["image"])
-        data = _apply(self._parts.after, data)
+        data = self._apply(self._parts.after, data, scan)
         return data | {"adaptation": self.inferer.records[0]} if self.inferer.records else data
 
-
-def _apply(steps: Sequence[Step], data: dict[str, Any]) -> dict[str, Any]:
-    for step in steps:
-        data = step(data)
-    return data
+    def _apply(self, steps: Sequence[Step], data: dict[str, Any], scan: Path) -> dict[str, Any]:
+        try:
+            for step in steps:
+                data = step(data)
+        except Exception as error:  # Someone else's transforms may raise anything.
+            if isinstance(error, InputError) or not is_foreign(self.root):
+                raise
+            config = inference_config(self.root)
+            raise InputError(f"A transform in {config} failed on {scan}: {error!r}.") from error
+        return data

@@ -12,10 +12,10 @@ from torch import nn
 from monai_weaksup.data import TrainingBatches
 from monai_weaksup.data.plan import SourceProfile
 from monai_weaksup.inference import VolumeInferer
-from monai_weaksup.inference.adaptation.profile import measure_profile
+from monai_weaksup.inference.adaptation.profile import FEWEST_SCANS, measure_profile
 from monai_weaksup.inference.adaptation.scan import Scan
 
-_FEWEST_SCANS, _MOST_SCANS = 3, 12
+_MOST_SCANS = 12
 _LEAST_VOXELS = 3_000_000  # Passed through the network, in about a second on two cores.
 _SHARE_OF_TRAINING = 0.015  # Of its voxels. Without a backward pass that is about 0.6% of its time.
 _PATCHES_PER_SCAN = 4  # About what the views of a scan come to.
@@ -31,7 +31,7 @@ def profile_training(network: nn.Module, batches: TrainingBatches) -> SourceProf
         for done, index in enumerate(np.random.default_rng(0).permutation(len(batches.store))[:_MOST_SCANS]):
             image = batches.store[int(index)].image
             voxels_left -= image[0].size + _PATCHES_PER_SCAN * math.prod(plan.patch_size)
-            if voxels_left < 0 and done >= _FEWEST_SCANS:
+            if voxels_left < 0 and done >= FEWEST_SCANS:
                 return
             yield Scan(torch.tensor(image, device=device)[None], plan.spacing, VolumeInferer(plan))
 

@@ -49,7 +49,7 @@ class Plan:
         class_values: Each channel's value in a predicted label map.
         channels: Image channels per scan.
         channel_endings: How the names of a scan's files end, if it has one per channel. None recognises
-            nnU-Net's numbers.
+            nnU-Net's numbers, unless there is one channel: then each file is a scan.
         axes: The world direction of each array axis, such as `"SRA"`. Thick slices stack along the first.
         spacing: Voxel size in mm along those axes.
         ct_window: The Hounsfield units that map to -2 and 2. None standardises each scan by itself, for MR.
@@ -88,6 +88,19 @@ class Plan:
     volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
     profile: SourceProfile | None = None
     corrections: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.channels == 1 and self.channel_endings is None:
+            object.__setattr__(self, "channel_endings", [])
+
+    @property
+    def channel_names(self) -> list[str]:
+        """What to call each image channel, in the network's order: its files' ending, or else its number."""
+        if self.channels == 1:
+            return ["image"]
+        if self.channel_endings and len(self.channel_endings) == self.channels:
+            return list(self.channel_endings)
+        return [f"channel {index}" for index in range(self.channels)]
 
     @property
     def classes(self) -> Classes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -56,11 +56,12 @@ def channel_paths(first: Path, channels: Sequence[str] | None = None) -> list[Pa
     return paths
 
 
-def first_channels(scans: Sequence[Path], channels: Sequence[str] | None) -> list[Path]:
+def first_channels(
+    scans: Sequence[Path], channels: Sequence[str] | None, reject: Callable[[Path, InputError], None]
+) -> list[Path]:
     """Drop the files that are a later channel of another one.
 
-    Raises:
-        InputError: A file has none of the endings, or a channel is missing.
+    `reject` is told of each file that has none of the endings, and of each scan that lacks a channel.
     """
     if channels is None:
         later = {path for scan in scans for path in channel_paths(scan)[1:]}
@@ -70,10 +71,13 @@ def first_channels(scans: Sequence[Path], channels: Sequence[str] | None) -> lis
     firsts = []
     for scan in scans:
         ending = max(filter(scan_name(scan).endswith, channels), key=len, default=None)
-        if ending is None:
-            raise InputError(f"{scan} is no channel: its name ends in none of {', '.join(channels)}.")
-        firsts.append(_renamed(scan, ending, channels[0]))
-        channel_paths(firsts[-1], channels)
+        first = scan if ending is None else _renamed(scan, ending, channels[0])
+        try:
+            if ending is None:
+                raise InputError(f"{scan} is no channel: its name ends in none of {', '.join(channels)}.")
+            firsts.append(channel_paths(first, channels)[0])
+        except InputError as error:
+            reject(first, error)
     return list(dict.fromkeys(firsts))
 
 

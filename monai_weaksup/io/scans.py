@@ -15,7 +15,16 @@ _SEPARATORS = "_-. "
 _NO_SCANS = (None, Format.SLICER_SEGMENTATION, Format.MARKUPS)
 
 
-def find_scans(inputs: Iterable[Path], *, channels: Sequence[str] | None = None) -> list[Path]:
+def _raise(path: Path, error: InputError) -> None:
+    raise error
+
+
+def find_scans(
+    inputs: Iterable[Path],
+    *,
+    channels: Sequence[str] | None = None,
+    reject: Callable[[Path, InputError], None] = _raise,
+) -> list[Path]:
     """List the scans among files and folders, sorted by name.
 
     A folder's scans are its volume files, its subfolders that hold DICOM, and the folder itself if DICOM
@@ -25,12 +34,13 @@ def find_scans(inputs: Iterable[Path], *, channels: Sequence[str] | None = None)
         inputs: Files and folders.
         channels: How the names of a scan's files end, if it has one per channel. Only the first of them
             is listed. None recognises nnU-Net's `_0000`, `_0001` and so on, and `()` makes each file a scan.
+        reject: Told of a missing file or channel, or an unsupported format, in place of raising the error.
 
     Raises:
         InputError: A path is missing, a folder has no scan, a volume's format is not supported, a channel
             is missing, or two scans share a name.
     """
-    return first_channels(_one_per_name(_gather(inputs, _scans_in)), channels)
+    return first_channels(_one_per_name(_gather(inputs, _scans_in, reject)), channels, reject)
 
 
 def find_annotations(inputs: Iterable[Path]) -> list[Path]:
@@ -69,11 +79,21 @@ def match_name(name: str, candidates: Container[str]) -> str | None:
     return next((prefix for prefix in [name, *reversed(prefixes)] if prefix in candidates), None)
 
 
-def _gather(inputs: Iterable[Path], search: Callable[[Path], list[Path]]) -> list[Path]:
+def _gather(
+    inputs: Iterable[Path],
+    search: Callable[[Path], list[Path]],
+    reject: Callable[[Path, InputError], None] = _raise,
+) -> list[Path]:
     found = [each for path in map(Path, inputs) for each in (search(path) if path.is_dir() else [path])]
+    usable = []
     for path in found:
-        require_format(path)
-    return found
+        try:
+            require_format(path)
+        except InputError as error:
+            reject(path, error)
+        else:
+            usable.append(path)
+    return usable
 
 
 def _one_per_name(paths: Iterable[Path]) -> list[Path]:

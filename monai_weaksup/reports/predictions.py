@@ -22,6 +22,7 @@ VOLUMES = "volumes.csv"
 REPORT = "report.html"
 
 _SUBJECT = "The label maps in this folder"
+_OUTDATED = "The latest call failed on this scan, so this result is an earlier call's."
 _SAVING_INTERVAL = 1.0  # Seconds. Even a process that is killed then leaves nearly all of its rows.
 
 
@@ -71,9 +72,18 @@ class PredictionReport:
         self._pictures[file.name] = take_picture(view, image, Volume(plane, view.grid.affine))
         return flags
 
+    def flag_outdated(self, file: Path) -> None:
+        """Say in the row of a prediction that it could not be renewed."""
+        with self._lock:
+            table = self._read_table()
+            for row in table.rows:
+                if row["file"] == file.name and _OUTDATED not in row["flags"]:
+                    row["flags"] = f"{_OUTDATED} {row['flags']}".strip()
+            table.save()
+
     def finish(self, failures: Sequence[str] = ()) -> None:
-        """Write the table and the page, if anything was added. The page also lists the `failures`."""
-        if not self._pictures:
+        """Write the table and the page, if there is any prediction. The page also lists the `failures`."""
+        if not self._pictures and not self._read_pictures():
             return
         with self._lock:
             table = self._save_table()

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.foreign import declared_channels
 from monai_weaksup.data.cases import BACKGROUND
+from monai_weaksup.errors import InputError
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_grid, write_labels
 from monai_weaksup.reports.colours import channel_colour
@@ -17,7 +19,7 @@ from monai_weaksup.worker.models import WarmModel, warm_model
 from monai_weaksup.worker.server import Action, Message
 from monai_weaksup.workflows.complete import complete as complete_scan
 
-_SMALL_SCAN = 2**24  # Up to this many voxels, probabilities are worth keeping for a correction that may come.
+_MOST_PROBABILITIES = 2**26  # Up to this many are worth keeping for a correction that may come.
 
 
 def classes(*, model: str | None) -> Iterator[Message]:
@@ -35,7 +37,9 @@ def segment(*, image: str, model: str, adapt: bool, out: str) -> Iterator[Messag
     scan = Path(image)
     yield {"stage": "Loading the model"}
     loaded = warm_model(
-        Path(model), adapt=adapt, probabilities=math.prod(read_grid(scan).shape) <= _SMALL_SCAN
+        Path(model),
+        adapt=adapt,
+        probabilities=_keeps_probabilities(Path(model), math.prod(read_grid(scan).shape)),
     )
     yield _predicting(adapt)
     prediction = loaded.predict(scan)
@@ -63,6 +67,14 @@ def save(*, image: str, strokes: str, folder: str, name: str, consent: bool = Fa
     yield {"stage": "Saving"}
     saved = add_case(Path(folder), name, Path(image), Path(strokes), consent=consent)
     yield {"result": {"note": f"Saved as {saved}."}}
+
+
+def _keeps_probabilities(model: Path, voxels: int) -> bool:
+    try:
+        _, outputs = declared_channels(model)
+    except (OSError, ValueError, InputError):  # Loading the model says what is wrong with it.
+        return False
+    return voxels * len(outputs) <= _MOST_PROBABILITIES
 
 
 def _predicting(adapt: bool) -> Message:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.files import SCRIPTS
 
 
 class WarmModel(Model):
@@ -26,7 +27,7 @@ class WarmModel(Model):
 
 def warm_model(root: Path, *, adapt: bool, probabilities: bool) -> WarmModel:
     """Return the model of the previous call, unless an argument or a file of the bundle has changed since."""
-    files = sorted(file for folder in ("configs", "models") for file in (root / folder).glob("*"))
+    files = sorted(file for pattern in ("configs/*", "models/*", SCRIPTS) for file in root.glob(pattern))
     version = tuple((file.name, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
     return _load(root, version, adapt, probabilities)
 

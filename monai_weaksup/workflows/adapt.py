@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.adapted import save_adapted
-from monai_weaksup.bundle.files import METADATA
+from monai_weaksup.bundle.files import METADATA, refuse_stale, shared_files
+from monai_weaksup.bundle.foreign import is_foreign
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import Adaptation
@@ -69,7 +70,7 @@ def adapt(
             progress("Reading scans", done, len(scans))
         progress("Adapting", 0, 1)
 
-    variant, record = source.inferer.adapt_to_site(images(), source.network)
+    variant, record = source.inferer.adapt_to_site(images, source.network)
     progress("Adapting", 1, 1)
     _check_destination(out, source.root, overwrite)
     save_adapted(source, out, variant.network, variant.corrections, record)
@@ -105,3 +106,4 @@ def _check_destination(out: Path, model: Path, overwrite: bool) -> None:
         if not (out / METADATA).is_file():
             raise InputError(f"{out} already exists and is not a model. Choose another place.")
         refuse_existing([out], overwrite)
+        refuse_stale(out, shared_files(model, foreign=is_foreign(model)))

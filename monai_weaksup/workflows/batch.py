@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from monai_weaksup.bundle import Model
@@ -63,11 +63,20 @@ class PredictionBatch:
         try:
             self._predict(scan)
         except InputError as error:
-            self.failures.append(str(error))
+            self.fail(scan, str(error))
         except (MemoryError, OSError, RuntimeError, ValueError) as error:
-            self.failures.append(f"{scan} could not be predicted: {error!r}.")
+            self.fail(scan, f"{scan} could not be predicted: {error!r}.")
         else:
             self._report_if_due()
+
+    def fail(self, scan: Path, message: str) -> None:
+        """Add to `failures`, and flag the row that an earlier call may have given the scan."""
+        self.failures.append(message)
+        with suppress(InputError):  # A scan that can have no output has no row either.
+            file = self.outputs(scan)["pred"]
+            if file.name in self._listed:
+                self._receipts.mark_reported(file, is_reported=False)
+                self._report.flag_outdated(file)
 
     def write_report(self) -> None:
         """Bring the table and the page up to date."""
@@ -83,6 +92,10 @@ class PredictionBatch:
             self.saver.write(prediction, staged)
             for key, path in missing.items():
                 self._receipts.issue(path, origin, staged[key])
+        if self.saver.overwrite and not self.probabilities:
+            earlier = self.saver.paths_for(scan, probabilities=True)["probabilities"]
+            if self._receipts.origin_of(earlier) not in (None, origin):
+                earlier.unlink()
         image, labels = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
         adaptation = str(prediction.get("adaptation") or "")
         for flag in self._report.add(scan_name(scan), file, image, labels, adaptation=adaptation):
@@ -94,7 +107,7 @@ class PredictionBatch:
         existing = [] if self.saver.overwrite else [path for path in outputs.values() if path.exists()]
         origin = self._receipts.origin(scan) if existing else ""
         for path in existing:
-            if not self._receipts.vouch_for(path, origin):
+            if self._receipts.origin_of(path) != origin:
                 raise InputError(
                     f"{path} already exists, and is not what this model and method made of {scan} as it is "
                     "now. Choose another place, or pass --overwrite."

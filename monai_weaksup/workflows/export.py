@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 
 import torch
@@ -32,6 +33,7 @@ def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> fl
 
     Raises:
         InputError: The model is unusable, the suffix is unknown, the file exists, or its logits differ.
+            Or ONNX is asked of a model whose site needs corrections.
     """
     out = Path(out)
     if out.suffix.lower() not in _FORMATS:
@@ -40,6 +42,12 @@ def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> fl
     check_format(Path(model))
     refuse_existing([out], overwrite)
     loaded = Model(model, device="cpu")
+    if corrections := ", ".join(loaded.plan.corrections):
+        problem = f"{model} was adapted to a site by corrections outside its network ({corrections})"
+        if write is exports.write_onnx:
+            raise InputError(f"{problem}, which ONNX cannot hold. Export it as .zip or .ts.")
+        if write is exports.write_torchscript:
+            warnings.warn(f"{problem}. Only the inferer of the config in {out} applies them.", stacklevel=2)
     # No writer sees this shape, so a file that is tied to one size fails the check.
     shape = [count * side for count, side in zip((1, 3, 4), loaded.plan.divisor, strict=True)]
     images = torch.randn(1, loaded.plan.channels, *shape, generator=torch.Generator().manual_seed(0))

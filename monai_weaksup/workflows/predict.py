@@ -62,16 +62,26 @@ def predict(
     device = rank_device() if sharded and device is None else device
     loaded = Model(model, device=device, probabilities=probabilities, method=method)
     paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
-    scans = find_scans(paths, channels=loaded.plan.channel_endings)
+    rejected: dict[Path, InputError] = {}
+    found = find_scans(paths, channels=loaded.plan.channel_endings, reject=rejected.__setitem__)
     saver = SaveImageVolumed(out, overwrite, format, loaded.plan)
     batch = PredictionBatch(loaded, saver, probabilities=probabilities)
-    written = [batch.outputs(scan)["pred"] for scan in scans]
+    written = {}
+    for scan in found:
+        try:
+            written[scan] = batch.outputs(scan)["pred"]
+        except InputError as error:
+            rejected[scan] = error
+    scans, total = list(written), len(written) + len(rejected)
     with joined_ranks() if sharded else nullcontext():
         share = scans[rank() :: rank_count()] if sharded else scans
         missing = [scan for scan in share if not batch.is_done(scan)]
         if kept := len(share) - len(missing):
             progress("Kept from before", kept, kept)
         try:
+            if not sharded or rank() == 0:
+                for scan, cause in rejected.items():
+                    batch.fail(scan, str(cause))
             for done, scan in enumerate(missing, start=1):
                 batch.add(scan)
                 progress("Predicting", done, len(missing))
@@ -82,8 +92,8 @@ def predict(
         if sharded:
             gather("reported")
     failures = batch.failures
-    if 0 < len(failures) < len(scans):
-        failures.append(f"The other {len(scans) - len(failures)} of {len(scans)} scans were predicted.")
+    if 0 < len(failures) < total:
+        failures.append(f"The other {total - len(failures)} of {total} scans were predicted.")
     if failures:
         raise InputError("\n".join(failures))
-    return written
+    return list(written.values())

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.bundle.files import WEIGHTS
+from monai_weaksup.bundle.files import SCRIPTS, WEIGHTS
 from monai_weaksup.bundle.fingerprints import fingerprint, fingerprint_files
 from monai_weaksup.io import atomic_path, channel_paths, stored_files
 
-_MODEL_FILES = ("configs/*", "scripts/**/*.py", WEIGHTS.as_posix())
+_MODEL_FILES = ("configs/*", SCRIPTS, WEIGHTS.as_posix())
 
 
 class Receipts:
@@ -34,11 +34,13 @@ class Receipts:
         files = (file for channel in channel_paths(scan, self._channels) for file in stored_files(channel))
         return fingerprint(self._model, fingerprint_files(files))
 
-    def vouch_for(self, output: Path, origin: str) -> bool:
-        """Tell whether `output` was made from `origin`, and has not been changed since."""
+    def origin_of(self, output: Path) -> str | None:
+        """Return what `output` was made from, unless it is not ours or has been changed since."""
         receipt = self._read(output)
-        is_ours = output.is_file() and receipt.get("origin") == origin
-        return is_ours and receipt.get("content") == fingerprint_files([output])
+        is_ours = (
+            output.is_file() and "content" in receipt and receipt["content"] == fingerprint_files([output])
+        )
+        return receipt.get("origin") if is_ours else None
 
     def issue(self, output: Path, origin: str, staged: Path) -> None:
         """Record that the file `staged`, which is about to become `output`, was made from `origin`."""
@@ -48,9 +50,9 @@ class Receipts:
         """Tell whether the table and the page have been told of `output`."""
         return self._read(output).get("reported", False)
 
-    def mark_reported(self, output: Path) -> None:
-        """Record that they have."""
-        self._write(output, self._read(output) | {"reported": True})
+    def mark_reported(self, output: Path, *, is_reported: bool = True) -> None:
+        """Record whether they have."""
+        self._write(output, self._read(output) | {"reported": is_reported})
 
     def _path(self, output: Path) -> Path:
         return self.folder / ".receipts" / f"{fingerprint(output.relative_to(self.folder).parts)}.json"

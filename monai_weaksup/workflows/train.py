@@ -17,7 +17,14 @@ import torch
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
-from monai_weaksup.bundle.files import check_format, copy_files, copy_template, run_folder, write_plan
+from monai_weaksup.bundle.files import (
+    check_format,
+    copy_files,
+    copy_template,
+    refuse_stale,
+    run_folder,
+    write_plan,
+)
 from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.bundle.training import sole_training
 from monai_weaksup.data import Capacity, DatasetSpec, Plan, TrainingBatches, load_dataset, make_plan
@@ -172,6 +179,7 @@ def _check_destination(out: Path, run: UnfinishedRun, overwrite: bool) -> None:
     except InputError as error:
         raise InputError(f"{out} already exists and is not a model of ours. Choose another place.") from error
     refuse_existing([out], overwrite)
+    refuse_stale(out)
 
 
 def _holds_files(folder: Path) -> bool:

@@ -170,3 +170,10 @@ def test_the_extensions_folder_adds_nothing_to_the_slicer_package():
     folder = Path(__file__).parents[2] / "slicer"  # slicer-core imports every module in such a folder.
     assert not (folder / "__init__.py").exists()
     assert list(iter_modules([str(folder)])) == []
+
+
+def test_setting_up_again_replaces_the_same_version(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr("WeakSupLib.environment._run", lambda _, command, __: commands.append(command) or ())
+    finish(set_up(Path(sys.executable), "git+file:///clone", tmp_path, {}))
+    assert commands[-1][-3:] == ["--force-reinstall", "--no-deps", "git+file:///clone"]

@@ -33,6 +33,11 @@ def test_a_missing_channel_is_named(tmp_path, name, cause):
     (tmp_path / f"{name}.nii").touch()
     with pytest.raises(InputError, match=cause):
         find_scans([tmp_path], channels=NAMED)
+    for ending in NAMED:
+        (tmp_path / f"b{ending}.nii").touch()
+    rejected = {}
+    assert find_scans([tmp_path], channels=NAMED, reject=rejected.__setitem__) == [tmp_path / "b_t1.nii"]
+    assert [cause in str(error) for error in rejected.values()] == [True]
 
 
 def test_channels_are_aligned_by_affine(tmp_path, scan):

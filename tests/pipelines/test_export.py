@@ -106,3 +106,12 @@ def test_an_export_that_differs_or_would_overwrite_is_not_written(model, tmp_pat
     with pytest.raises(InputError, match="logits differ"):
         export(model, out=tmp_path / "mine.zip", overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_sites_corrections_are_not_lost_unsaid(model, tmp_path):
+    root = shutil.copytree(model, tmp_path / "model")
+    write_plan(root, replace(Model(root).plan, corrections=["noise"]))
+    with pytest.raises(InputError, match=r"\(noise\), which ONNX cannot hold"):
+        export(root, out=tmp_path / "model.onnx")
+    with pytest.warns(UserWarning, match="Only the inferer"):
+        export(root, out=tmp_path / "model.ts")

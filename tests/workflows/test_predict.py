@@ -157,6 +157,11 @@ def test_a_model_finds_the_channels_that_it_was_trained_on(phantoms, tmp_path):
     train(tmp_path, out=tmp_path / "model", steps=1)
     (written,) = predict(tmp_path / "model", tmp_path / "images", out=tmp_path / "out")
     assert written.name == "patient0_t2.nii.gz"
+    assert "2 (_t2, _t1)" in (tmp_path / "model" / "docs" / "README.md").read_text("utf-8")
+    assert '"1": "_t1"' in (tmp_path / "model" / "configs" / "metadata.json").read_text("utf-8")
+    (tmp_path / "model" / "models" / "model.ts").touch()
+    with pytest.raises(InputError, match=r"model\.ts belongs to the model"):
+        train(tmp_path, out=tmp_path / "model", steps=1, overwrite=True)
 
 
 @pytest.mark.real_data

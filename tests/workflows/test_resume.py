@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(dataset, tmp_path, monkeypa
 
 def test_a_model_that_was_half_delivered_is_completed_without_training(dataset, tmp_path, monkeypatch):
     def copy_and_die(source, root):
-        files.copy_files(source, root, leave=["models"])
+        files.copy_files(source, root, only=set(files.shared_files(source)) - {files.WEIGHTS})
         raise SystemExit
 
     with monkeypatch.context() as patch:

@@ -12,7 +12,7 @@ from monai_weaksup.data.plan import SourceProfile
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
 
-_USUAL_STABILITY = 0.95  # Assumed of a network that comes without a profile.
+USUAL_STABILITY = 0.95  # Assumed of a network that comes without a profile.
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Expectations:
         """
         if profile is None:
             anything = torch.tensor([0, torch.inf]).repeat(len(names), 3, 1)
-            stability = torch.full([len(names)], _USUAL_STABILITY)
+            stability = torch.full([len(names)], USUAL_STABILITY)
             known = cls(names, anything[:, 0].clone(), anything, stability, None)
         else:
             known = cls(names, **{key: torch.tensor(value).float() for key, value in profile.items()})

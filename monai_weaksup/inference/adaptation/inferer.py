@@ -96,15 +96,20 @@ class AdaptiveInferer(Inferer):
         output = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
         return MetaTensor(output).copy_meta_from(inputs) if isinstance(inputs, MetaTensor) else output
 
-    def adapt_to_site(self, images: Iterable[Tensor], network: nn.Module) -> tuple[Variant, Adaptation]:
-        """Adapt once to all `(B, C, *spatial)` images, which are read one at a time.
+    def adapt_to_site(
+        self, images: Callable[[], Iterable[Tensor]], network: nn.Module
+    ) -> tuple[Variant, Adaptation]:
+        """Adapt once to all `(B, C, *spatial)` images that `images()` yields. It is called up to twice.
 
         Returns:
             A network with the parameters of `network` and the corrections to run it with, and the record.
         """
         network = _evaluating(network)
+
+        def subjects() -> Iterable[Subject]:
+            return (self._subject(scan, network) for image in images() for scan in self._scans(image))
+
         with torch.inference_mode(False), torch.no_grad():
-            subjects = (self._subject(scan, network) for image in images for scan in self._scans(image))
             return adapt_to_site(subjects, Variant(network, tuple(self.corrections)), self.method or "auto")
 
     def _scans(self, inputs: Tensor) -> Iterable[Scan]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
@@ -33,24 +34,46 @@ def adapt_to_scan(subject: Subject, method: str) -> tuple[Tensor, Adaptation]:
     if trial.best is trial.first:
         return subject.logits, _record(trial, method, {})
     adapted = subject.under(trial.best.variant, focus.scan.absent)
-    guard = replace(subject.guard, stability=trial.first.opinions[0].stability, limits=LENIENT)
-    if objection := guard.objection(adapted.guard.labels, trial.best.opinions[0].stability):
+    if objection := _objection(
+        subject, adapted, trial.first.opinions[0].stability, trial.best.opinions[0].stability
+    ):
         return subject.logits, Adaptation(method, (), objection)
     return adapted.logits, _record(trial, method, adapted.refused)
 
 
-def adapt_to_site(subjects: Iterable[Subject], start: Variant, method: str) -> tuple[Variant, Adaptation]:
-    """Return one variant for all the scans, which may be `start`, and the record of what it is and why."""
-    foci = []
-    for subject in subjects:
+def adapt_to_site(
+    subjects: Callable[[], Iterable[Subject]], start: Variant, method: str
+) -> tuple[Variant, Adaptation]:
+    """Return one variant for all the scans, which may be `start`, and the record of what it is and why.
+
+    `subjects` is called again to check the result, so that only one whole scan is held at a time.
+    """
+    foci = {}
+    for index, subject in enumerate(subjects()):
         expected = subject.guard.expected
         if not subject.is_empty:
-            foci.append(Focus.of(subject.scan, subject.guard))
+            foci[index] = Focus.of(subject.scan, subject.guard)
     if not foci:
         return start, Adaptation(method, (), _NOTHING_FOUND)
-    trial = Trial(foci, start, expected, keep_structure=True)
+    trial = Trial(list(foci.values()), start, expected, keep_structure=True)
     METHODS[method](trial)
+    if trial.best is trial.first:
+        return start, _record(trial, method, {})
+    # The trial saw neither empty scans nor absent classes, but the new bundle will rule nothing out.
+    opinions = zip(foci, trial.first.opinions, trial.best.opinions, strict=True)
+    stabilities = {index: (first.stability, best.stability) for index, first, best in opinions}
+    unstable = torch.zeros(len(expected.names))  # Lets the traces in an empty scan vanish.
+    for index, subject in enumerate(subjects()):
+        before, after = stabilities.get(index, (unstable, unstable))
+        if objection := _objection(subject, subject.under(trial.best.variant, None), before, after):
+            return start, Adaptation(method, (), f"in one of the scans {objection}")
     return trial.best.variant, _record(trial, method, {})
+
+
+def _objection(subject: Subject, adapted: Subject, was_stable: Tensor, is_stable: Tensor) -> str | None:
+    """Say what is wrong with all changes together on a whole scan, if anything."""
+    guard = replace(subject.guard, stability=was_stable, limits=LENIENT)
+    return guard.objection(adapted.guard.labels, is_stable)
 
 
 def _record(trial: Trial, method: str, refused: Mapping[str, str]) -> Adaptation:

@@ -11,9 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from monai_weaksup.data.plan import SourceProfile
+from monai_weaksup.inference.adaptation.expectations import USUAL_STABILITY
 from monai_weaksup.inference.adaptation.opinion import Labels, Opinion
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.ops import soft_moments
+
+FEWEST_SCANS = 3
+"""The mean and the spread of fewer scans would give each one's value away."""
 
 _DEVIATIONS = 2.5  # On each side of the mean logarithm.
 _LEAST_DEVIATION = 0.1
@@ -25,10 +29,10 @@ def measure_profile(scans: Iterable[Scan], network: nn.Module) -> SourceProfile 
     """Summarise a network's own predictions, so that weak labels serve as well as full masks.
 
     Only the mean and the spread over the scans are kept, to three digits. There is no profile of fewer
-    than two scans with a prediction, since it would describe one patient.
+    than three scans with a prediction, and nothing is kept of a class that fewer than three have.
     """
     rows = [row for scan in scans if (row := _describe(scan, network))]
-    if len(rows) < 2:
+    if len(rows) < FEWEST_SCANS:
         return None
     volume_ml, axes_mm, stability, quantiles = (
         torch.stack(column).cpu().numpy() for column in zip(*rows, strict=True)
@@ -40,7 +44,10 @@ def measure_profile(scans: Iterable[Scan], network: nn.Module) -> SourceProfile 
         volume_ml=_rounded(volumes),
         axes_mm=_rounded([_range(axes_mm[cases, k], scale=1 / 2) for k, cases in enumerate(found)]),
         stability=_rounded(
-            [np.median(stability[cases, k]) if cases.any() else 1 for k, cases in enumerate(found)]
+            [
+                np.median(stability[cases, k]) if cases.sum() >= FEWEST_SCANS else USUAL_STABILITY
+                for k, cases in enumerate(found)
+            ]
         ),
         quantiles=_rounded(quantiles.mean(0)),
     )
@@ -58,7 +65,7 @@ def _describe(scan: Scan, network: nn.Module) -> tuple[Tensor, ...] | None:
 
 def _range(sizes: np.ndarray, scale: float) -> np.ndarray:
     """Return a log-normal range over the first axis, as a last axis of two. Few sizes give a wider one."""
-    if len(sizes) < 2:
+    if len(sizes) < FEWEST_SCANS:
         return np.broadcast_to([0, 1e9], (*sizes.shape[1:], 2))
     logs = np.log(sizes)
     deviation = np.maximum(logs.std(0, ddof=1), scale * _LEAST_DEVIATION) * math.sqrt(1 + 4 / len(sizes))

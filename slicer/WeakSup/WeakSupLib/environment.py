@@ -20,7 +20,7 @@ def set_up(base_python: Path, source: str, folder: Path, variables: Mapping[str,
         base_python: Python 3.10 or newer, installed outside Slicer.
         source: What to install: see `pip_arguments`.
         folder: The environment's place. It is new or empty, or an environment already.
-        variables: The environment variables for both steps.
+        variables: The environment variables for every step.
 
     Raises:
         JobError: An argument is unusable, or a step failed.
@@ -32,6 +32,8 @@ def set_up(base_python: Path, source: str, folder: Path, variables: Mapping[str,
     yield from _run("Creating the environment", [base_python, "-I", "-m", "venv", folder], variables)
     pip = ["-I", "-u", "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
     yield from _run("Installing", [python, *pip, *arguments], variables)
+    # pip keeps an installed package of the same version, although its code may differ.
+    yield from _run("Updating", [python, *pip, "--force-reinstall", "--no-deps", *arguments], variables)
     return python
 
 

@@ -155,4 +155,6 @@ def test_a_profile_covers_its_scans_without_quoting_any():
     assert np.sqrt(low * high) == pytest.approx(np.exp(np.log(volumes_ml).mean()), rel=0.03)
     np.testing.assert_allclose(np.sqrt(np.prod(axes_mm, axis=1)), typical_mm, rtol=0.03)
     assert profile["stability"][0] > 0.9
-    assert measure_profile(scans[:1], network) is None
+    assert measure_profile(scans[:2], network) is None
+    rare = measure_profile(scans, lambda image: torch.cat([-image, image, 2 * image - 5.5], 1))
+    assert rare["volume_ml"][1] == [0, 1e9]  # Only the two largest balls have that core.

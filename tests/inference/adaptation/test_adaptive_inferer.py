@@ -15,6 +15,8 @@ from monai_weaksup.bundle import Model
 from monai_weaksup.data.phantom import make_phantom
 from monai_weaksup.inference import AdaptiveInferer
 from monai_weaksup.inference.adaptation.guard import Guard
+from monai_weaksup.inference.adaptation.methods import METHODS as PROCEDURES
+from monai_weaksup.inference.adaptation.trial import Variant
 
 METHODS = ["auto", "norm", "tent", "adami", "shape", "lame"]
 
@@ -206,3 +208,21 @@ def test_the_manuals_snippet_runs(capsys):
     page = (Path(__file__).parents[3] / "docs" / "adaptation.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert "(adami)" in capsys.readouterr().out
+
+
+def test_a_site_is_not_adapted_if_a_scan_without_the_organ_would_gain_one(monkeypatch):
+    network = nn.Conv3d(1, 2, 1).eval()
+    network.weight.data, network.bias.data = (
+        torch.tensor([0.0, 1]).view(2, 1, 1, 1, 1),
+        torch.tensor([0.5, 0]),
+    )
+    eager = copy.deepcopy(network)
+    eager.bias.data[0] = 0.49
+    variant = Variant(eager, changes=("a lower threshold",))
+    monkeypatch.setitem(PROCEDURES, "norm", lambda trial: trial.offer(trial.assess(variant)))
+    ball = torch.from_numpy(np.linalg.norm(np.indices((24, 24, 24)) - 11.5, axis=0) < 8).float()[None, None]
+    inferer = AdaptiveInferer(SimpleInferer(), "norm")
+    assert inferer.adapt_to_site(lambda: [0 * ball, ball], network)[0].network is eager
+    chosen, record = inferer.adapt_to_site(lambda: [0.495 * ball, ball], network)
+    assert chosen.network is network
+    assert "grown from a mere trace" in str(record)
