@@ -24,6 +24,7 @@ _BOX_DOUBT = (0.45, 1.5)  # The factors by which the true volume may differ from
 _NESTED = 0.7  # A box counts as inside another within this share of the sides from its middle.
 _REACH = 4  # How far a structure may extend from its seeds, in radii of a ball of its largest volume.
 _EDGE_COST = 4  # In the same radii: the distance that one standard deviation of contrast is worth.
+_BLUR = 0.6  # In the finest voxels.
 _FOCUS = 3  # How sharply the edges near a box's middle are preferred.
 # Moments fix a shape well, a box roughly, and seeds hardly at all.
 _MOMENTS_TRUST, _BOX_TRUST, _SEEDS_TRUST = 1.0, 0.1, 0.0
@@ -63,9 +64,9 @@ def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Gues
     return []
 
 
-def blur(values: np.ndarray, spacing: np.ndarray, voxels: float = 0.6) -> np.ndarray:
+def blur(values: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """Smooth the last three axes just enough to calm noise, and hardly across thick slices."""
-    return ndimage.gaussian_filter(values, voxels * spacing.min() / spacing, axes=(-3, -2, -1))
+    return ndimage.gaussian_filter(values, _BLUR * spacing.min() / spacing, axes=(-3, -2, -1))
 
 
 def _from_box(
@@ -119,11 +120,13 @@ def _from_moments(image: np.ndarray, hints: Hints, channel: int, fewest: float, 
         return None
     spread = np.nan_to_num(spread, nan=ball_radius_mm(most * hints.grid.voxel_ml) / math.sqrt(_SURFACE))
     to_voxels, half_mm = np.linalg.inv(grid.affine), math.sqrt(_SURFACE) * spread
-    correlation = _lean(image, hints, to_voxels @ from_matvec(np.diag(2 * half_mm), centroid - half_mm))
+    correlation, trust = np.eye(3), _MOMENTS_TRUST
+    if np.isnan(pairs).any():
+        around = to_voxels @ from_matvec(np.diag(2 * half_mm), centroid - half_mm)
+        correlation, trust = _lean(image, hints, around), _BOX_TRUST
     for (row, column), stated in zip(itertools.combinations(range(3), 2), pairs, strict=True):
         if not math.isnan(stated):
             correlation[row, column] = correlation[column, row] = stated
-    trust = _BOX_TRUST if np.isnan(pairs).any() else _MOMENTS_TRUST
     variances, axes = np.linalg.eigh(
         to_voxels[:3, :3] @ (correlation * np.outer(spread, spread)) @ to_voxels[:3, :3].T
     )

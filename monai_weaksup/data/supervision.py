@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.bounds import range_of
+from monai_weaksup.data.bounds import middles, range_of
 from monai_weaksup.data.cases import Bound, Case, Classes
 from monai_weaksup.data.descriptor_table import SOME_ML
 from monai_weaksup.io import read_grid
@@ -52,8 +52,7 @@ def missing_supervision(
 def _stated(case: Case, channel: int) -> tuple[bool, bool, bool]:
     """Tell whether a class's centroid, its spread and its volume are bounded on both sides."""
     placed, spread = (
-        all(np.isfinite(range_of(case.bounds, descriptor, channel, axis)).all() for axis in range(3))
-        for descriptor in ("centroid", "spread")
+        not np.isnan(middles(case.bounds, descriptor, channel)).any() for descriptor in ("centroid", "spread")
     )
     low, high = range_of(case.bounds, "volume", channel)
     return placed, spread, low > SOME_ML and high < math.inf

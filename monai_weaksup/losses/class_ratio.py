@@ -8,26 +8,18 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.losses.context import Context, Term
+from monai_weaksup.losses.entropy import EntropyLoss
 
 _TINY = 1e-10
 
 
-class BalancedEntropyLoss(Term):
+class BalancedEntropyLoss(EntropyLoss):
     """Entropy in which a small class counts as much as a large one (Bateson et al. 2022).
 
         L = -mean_i sum_k nu_k p_ik log p_ik,      nu_k proportional to 1 / sum_i p_ik,  sum_k nu_k = 1
 
     `nu` is a constant per item, and is 0 for a class that is the most likely nowhere.
     """
-
-    def forward(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Return the loss as a scalar.
-
-        Args:
-            logits: Network output, `(B, K, *spatial)`.
-            mask: True on the voxels that count, `(B, 1, *spatial)`. None counts all.
-        """
-        return self.evaluate(Context(logits, mask=mask))
 
     def evaluate(self, context: Context) -> Tensor:
         p = context.probabilities if context.mask is None else context.probabilities * context.mask
