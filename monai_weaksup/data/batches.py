@@ -28,7 +28,8 @@ class TrainingBatches(Dataset):
 
     A batch depends on the plan's seed and its index alone, not on workers or on earlier batches. Every
     patch holds a label. The keys are `image` (augmented), `guide` (the same before its intensities were
-    changed), and `label`, `propagated`, `unknown` and `mask`, as `Context` describes them.
+    changed), `case` (the index in `data`), and `label`, `propagated`, `unknown` and `mask`, as `Context`
+    describes them.
 
     With bounds or boxes there are also `affine`, `bounds`, `whole`, `trust` and `boxes`. Most constraints
     hold only for a whole structure, so one step in `period` then shows a whole scan instead of patches.
@@ -62,13 +63,16 @@ class TrainingBatches(Dataset):
             raise IndexError(step)
         rng = np.random.default_rng([self.plan.seed, step, self.rank])
         if self.is_constrained and step % self.period == 0:
-            cases = [self.store[int(rng.choice(self._constrained))]]
+            indices = rng.choice(self._constrained, 1)
+            cases = [self.store[int(indices[0])]]
             views = [whole_view(cases[0].annotation.shape, self.plan, rng)]
         else:
-            cases = [self.store[int(index)] for index in rng.choice(self._usable, self.plan.batch_size)]
+            indices = rng.choice(self._usable, self.plan.batch_size)
+            cases = [self.store[int(index)] for index in indices]
             views = [patch_view(case, self.plan, rng) for case in cases]
         items = [self._draw(case, view, rng) for case, view in zip(cases, views, strict=True)]
         batch = {key: torch.stack([item[key] for item in items]) for key in items[0]}
+        batch["case"] = torch.from_numpy(indices)
         if not batch["unknown"].any():
             del batch["unknown"]  # Spares the losses a second softmax.
         return batch | (constraint_targets(cases, views) if self.is_constrained else {})

@@ -15,6 +15,7 @@ from monai_weaksup.data.bounds import with_bounds
 from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case, Classes
 from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.dataset_schema import DatasetFile, Modality, SourceEntry
+from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.pairing import evident_channels, find_images, make_cases, pair_with_image
 from monai_weaksup.data.patients import with_patients
 from monai_weaksup.data.priors import Prior
@@ -47,6 +48,7 @@ class DatasetSpec:
         modality: `"mr"` or `"ct"`, if the file says.
         validation: Further cases, never to be trained on, whose annotations are reference masks.
         channels: How the names of a scan's files end, as `find_scans` and `read_image` take it.
+        methods: What to do beyond fitting the annotations.
     """
 
     path: Path
@@ -56,6 +58,7 @@ class DatasetSpec:
     modality: Modality | None = None
     validation: tuple[Case, ...] = ()
     channels: tuple[str, ...] = ()
+    methods: MethodChoice = field(default_factory=MethodChoice)
 
 
 def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | None = None) -> DatasetSpec:
@@ -94,7 +97,9 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
     held_out, channels = tuple(everyone[len(cases) :]), tuple(content.channels)
-    return DatasetSpec(location, classes, training, content.priors, content.modality, held_out, channels)
+    return DatasetSpec(
+        location, classes, training, content.priors, content.modality, held_out, channels, content.methods
+    )
 
 
 class _TextLoader(yaml.BaseLoader):

@@ -15,6 +15,7 @@ from pydantic import (
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
 from monai_weaksup.data.class_names import name_key
+from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.sections import Section
 
@@ -75,6 +76,7 @@ class DatasetFile(Section):
     ] = None
     patients: dict[_Text, _Texts] | _Text | None = None
     validation: ValidationEntry | None = None
+    methods: MethodChoice = MethodChoice()
 
     @property
     def foreground(self) -> dict[str, int]:

@@ -61,6 +61,7 @@ class Plan:
         precision: The network's arithmetic in training: `"float32"`, or `"bfloat16"` where the device has it.
         steps: Optimiser steps.
         seed: Seeds the weights and the sampling.
+        methods: The names of the methods that training uses beside its objective.
         single_structures: Groups of channels that the annotations showed to be one structure each.
             Prediction drops the small islands that lie apart from it.
         volume_priors: The smallest and largest volume in mL of the classes for which the dataset file
@@ -84,6 +85,7 @@ class Plan:
     precision: str = "float32"
     steps: int = 1000
     seed: int = 0
+    methods: Sequence[str] = ()
     single_structures: Sequence[SingleStructure] = ()
     volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
     profile: SourceProfile | None = None

@@ -98,6 +98,7 @@ def make_plan(
         precision=fastest_precision(device),
         steps=steps,
         seed=seed,
+        methods=dataset.methods.names(dataset.cases),
         volume_priors={name: list(p.volume_ml) for name, p in dataset.priors.items() if p.volume_ml},
     )
 

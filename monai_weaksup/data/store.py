@@ -150,7 +150,9 @@ def prepare_case(case: Case, classes: Classes, plan: Plan, learnt: Sequence[Boun
     hints = read_hints(case, classes, layout.grid, learnt)
     annotation = completed = cores = anchored = hints.annotation
     propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
-    if annotation.min() < 0:
+    if not case.is_supervised:
+        propagated = annotation
+    elif annotation.min() < 0:
         propagated, completed, cores, known, trust = sketch_labels(image.numpy(), hints)
         is_sketched = known & ~(hints.marked & hints.marked[0])
         anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from monai.inferers import Inferer
 from torch import nn
 
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.sampler import StepSampler
 from monai_weaksup.errors import InputError
 from monai_weaksup.losses import Context, Objective
@@ -41,6 +43,7 @@ class ObjectiveTrainer(SupervisedTrainer):
         network: The network.
         optimizer: Its optimiser. The learning rate that it comes with is the peak.
         objective: What to minimise.
+        methods: Each may change the batch, and how the output is scored.
         max_epochs: Stops the run earlier than the plan would, without changing any schedule.
         inferer: Runs the network on a batch.
         train_handlers: MONAI handlers.
@@ -61,6 +64,7 @@ class ObjectiveTrainer(SupervisedTrainer):
         network: nn.Module,
         optimizer: torch.optim.Optimizer,
         objective: Objective,
+        methods: Sequence[TrainingMethod] = (),
         max_epochs: int | None = None,
         inferer: Inferer | None = None,
         train_handlers: Sequence | None = None,
@@ -79,6 +83,12 @@ class ObjectiveTrainer(SupervisedTrainer):
         )
         self.plan = plan
         self.remembered: dict[str, Any] = {"network": network, "optimizer": optimizer, "objective": objective}
+        self.methods = list(methods)
+        for index, method in enumerate(self.methods):
+            self.remembered[f"method {index}"] = method.to(device)
+            if parameters := [parameter for parameter in method.parameters() if parameter.requires_grad]:
+                optimizer.add_param_group({"params": parameters})
+            method.attach(self)
         self.add_event_handler(Events.STARTED, keep_freed_memory)
         self.peak_rates = [group["lr"] for group in optimizer.param_groups]
         self.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step >= plan.steps), self.terminate)
@@ -124,6 +134,10 @@ class ObjectiveTrainer(SupervisedTrainer):
         # Boxes stay on the CPU, where their geometry is worked out.
         arrays = {key: value for key, value in batchdata.items() if key != "boxes"}
         batch: Any = convert_tensor(arrays, device, non_blocking=True)
+        batch["progress"] = progress
+        with torch.no_grad():
+            for method in self.methods:
+                batch = method.prepare(batch)
 
         self.network.train()
         self.optimizer.zero_grad()
@@ -146,7 +160,10 @@ class ObjectiveTrainer(SupervisedTrainer):
             whole=batch.get("whole"),
             boxes=batchdata.get("boxes"),
         )
-        loss, terms = self.loss_function(context)
+        score = self.loss_function
+        for method in self.methods:
+            score = partial(method.score, batch=batch, rest=score)
+        loss, terms = score(context)
         self.state.output = {"loss": loss.detach(), "terms": terms}
         self.fire_event(IterationEvents.LOSS_COMPLETED)
         loss.backward()

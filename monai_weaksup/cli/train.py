@@ -1,0 +1,51 @@
+"""The `train` command."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import monai_weaksup as weaksup
+from monai_weaksup.cli.options import Device, Overwrite, Seed
+from monai_weaksup.cli.terminal import plain, progress_bars
+
+_EXIT_SECONDS = 1.5  # Python takes about this long to start and to unload torch.
+
+
+def train(
+    dataset: Annotated[Path, typer.Argument(help="The dataset file.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder of the new bundle.")],
+    minutes: Annotated[
+        float | None, typer.Option(help="The budget for the whole command: 10 by default.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Train for this many steps instead.")] = None,
+    hold_out: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Validate on this share of the patients, such as 0.2."),
+    ] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a 3D U-Net from scribbles, seeds, boxes, descriptors or full masks. Run it again to resume."""
+    started = time.monotonic() - _EXIT_SECONDS
+    with progress_bars() as progress:
+        plan = weaksup.train(
+            dataset,
+            out=out,
+            minutes=minutes,
+            steps=steps,
+            hold_out=hold_out,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            progress=progress,
+            started=started,
+        )
+    patch, spacing = ("x".join(f"{x:.3g}" for x in sizes) for sizes in (plan.patch_size, plan.spacing))
+    print(f"Trained for {plan.steps} steps of {plan.batch_size} patches of {patch} voxels at {spacing} mm.")
+    from monai_weaksup.workflows.training_report import find_report
+
+    report, scores = find_report(out)
+    print(*scores, plain(f"Model: {out}\nReport: {report}"), sep="\n")
