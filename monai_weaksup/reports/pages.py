@@ -12,10 +12,12 @@ import jinja2
 
 from monai_weaksup import __version__
 from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.colours import css_colours
 from monai_weaksup.reports.pictures import Picture
 
 _SUBJECT = "weaksup-subject"
+_CHARACTERS_AT_ONCE = 2**20
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -36,7 +38,7 @@ def write_page(path: Path, template: str, *, subject: str, class_names: Sequence
         class_names: The name of each channel, for the legend.
         **values: What else the template shows.
     """
-    html = _templates.get_template(template).render(
+    pieces = _templates.get_template(template).generate(
         subject=subject,
         subject_key=_SUBJECT,
         class_names=class_names,
@@ -45,11 +47,11 @@ def write_page(path: Path, template: str, *, subject: str, class_names: Sequence
         written=datetime.now().strftime("%Y-%m-%d %H:%M"),
         **values,
     )
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(_encode(html))
+    with atomic_path(path) as temporary, temporary.open("wb") as stream:
+        stream.writelines(map(_encode, pieces))
 
 
-def read_page(path: Path, *, subject: str, overwrite: bool) -> dict[str, Picture]:
+def read_page(path: Path, *, subject: str, overwrite: bool) -> Album:
     """Make sure that a page may be replaced, and return the pictures that it keeps under a key.
 
     A page of ours on the same subject may always be brought up to date.
@@ -59,11 +61,13 @@ def read_page(path: Path, *, subject: str, overwrite: bool) -> dict[str, Picture
     """
     page = _Reader()
     if path.is_file():
-        page.feed(path.read_text("utf-8", "replace"))
+        with path.open(encoding="utf-8", errors="replace") as stream:
+            while text := stream.read(_CHARACTERS_AT_ONCE):
+                page.feed(text)
     if page.subject == _encode(subject).decode():
         return page.pictures
     refuse_existing([path], overwrite)
-    return {}
+    return Album()
 
 
 def _encode(text: str) -> bytes:
@@ -74,7 +78,7 @@ class _Reader(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.subject: str | None = None
-        self.pictures: dict[str, Picture] = {}
+        self.pictures = Album()
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         found = {name: value or "" for name, value in attrs}

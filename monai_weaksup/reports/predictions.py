@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from filelock import FileLock
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.io import Volume
+from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.pages import read_page, write_page
-from monai_weaksup.reports.pictures import Picture, cut, take_picture
+from monai_weaksup.reports.pictures import cut, take_picture
 from monai_weaksup.reports.views import choose_views
 from monai_weaksup.reports.volume_table import Row, VolumeTable
 from monai_weaksup.reports.volumes import flag_volumes, measure_volumes
@@ -43,7 +45,7 @@ class PredictionReport:
     def __init__(self, folder: Path, plan: Plan, *, overwrite: bool = False) -> None:
         self.folder, self.plan, self.overwrite = folder, plan, overwrite
         self._lock = FileLock(folder / ".volumes.lock")
-        self._pictures: dict[str, Picture] = {}
+        self._pictures = Album()
         self._unsaved: list[Row] = []
         self._due = 0.0
         # Colours follow the table's columns, which may start with the classes of another model.
@@ -97,7 +99,7 @@ class PredictionReport:
                 plan=self.plan,
                 table=table,
                 spreads={name: np.percentile(ml, [0, 50, 100]) for name, ml in columns.items() if ml},
-                pictures=self._read_pictures() | self._pictures,
+                pictures=ChainMap(self._pictures, self._read_pictures()),
                 failures=failures,
             )
 
@@ -113,5 +115,5 @@ class PredictionReport:
     def _read_table(self) -> VolumeTable:
         return VolumeTable(self.folder / VOLUMES, overwrite=self.overwrite)
 
-    def _read_pictures(self) -> dict[str, Picture]:
+    def _read_pictures(self) -> Album:
         return read_page(self.folder / REPORT, subject=_SUBJECT, overwrite=self.overwrite)
