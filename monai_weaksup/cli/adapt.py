@@ -7,7 +7,7 @@ import typer
 
 import monai_weaksup as weaksup
 from monai_weaksup.cli.options import Device, Overwrite
-from monai_weaksup.cli.terminal import progress_bars
+from monai_weaksup.cli.terminal import plain, progress_bars
 
 
 def adapt(
@@ -35,4 +35,4 @@ def adapt(
             overwrite=overwrite,
             progress=progress,
         )
-    print(record, f"Model: {out}", sep="\n")
+    print(plain(f"{record}\nModel: {out}"))

@@ -7,16 +7,17 @@ import sys
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
+from monai_weaksup.startup import import_quickly
 from monai_weaksup.worker.server import serve
 
 
 def main() -> None:
     """Serve, with a folder for the client's files that is removed even if the client crashes."""
     requests, replies = _claim_streams()
-    from monai_weaksup.worker.actions import ACTIONS  # What the libraries print on import is now harmless.
+    actions = import_quickly("monai_weaksup.worker.actions")  # What that prints is now harmless.
 
     with TemporaryDirectory(prefix="weaksup-") as scratch:
-        serve(ACTIONS, requests, replies, scratch=scratch)
+        serve(actions.ACTIONS, requests, replies, scratch=scratch)
 
 
 def _claim_streams() -> tuple[TextIO, TextIO]:

@@ -1,0 +1,45 @@
+import gc
+import sys
+import weakref
+
+import pytest
+
+from monai_weaksup.startup import import_quickly
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "probe.py").write_text("import gc\nwas_collecting = gc.isenabled()\n")
+    yield "probe"
+    sys.modules.pop("probe", None)
+
+
+def test_the_collector_pauses_only_for_the_import(module):
+    class Cycle:
+        pass
+
+    cycle = Cycle()
+    cycle.itself, alive = cycle, weakref.ref(cycle)
+    assert not import_quickly(module).was_collecting
+    assert gc.isenabled()
+    del cycle
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_failed_import_leaves_it_running():
+    with pytest.raises(ModuleNotFoundError):
+        import_quickly("monai_weaksup.no_such_module")
+    assert gc.isenabled()
+
+
+@pytest.mark.parametrize(("change", "undo"), [(gc.disable, gc.enable), (gc.freeze, gc.unfreeze)])
+def test_a_program_keeps_its_own_settings(module, change, undo):
+    change()
+    try:
+        before = gc.isenabled(), bool(gc.get_freeze_count())
+        import_quickly(module)
+        assert (gc.isenabled(), bool(gc.get_freeze_count())) == before
+    finally:
+        undo()
