@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 from nibabel.affines import apply_affine
 
 from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Case, Classes
 from monai_weaksup.data.class_names import require_class
 from monai_weaksup.data.label_mapping import map_labels
+from monai_weaksup.data.label_model import majority_vote
 from monai_weaksup.data.markups import draw_markups, read_boxes
 from monai_weaksup.data.placement import corners_in, crop_grid, overlap, require_same_place, voxel_transform
 from monai_weaksup.errors import InputError
@@ -23,7 +26,7 @@ from monai_weaksup.io import (
     require_format,
 )
 
-__all__ = ["UNLABELLED", "map_labels", "read_annotation", "read_boxes", "read_case_image"]
+__all__ = ["UNLABELLED", "map_labels", "read_annotation", "read_boxes", "read_case_image", "read_votes"]
 
 _UNKNOWN = -2
 _LISTED_VALUES = 5
@@ -42,7 +45,8 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     """Merge a case's annotation files on a grid.
 
     Where files disagree, sparse annotations override full masks and later files override earlier ones,
-    except that a full mask's background overrides nothing. Boxes label no voxel: see `read_boxes`.
+    except that a full mask's background overrides nothing. Raters take a majority vote instead. Boxes label
+    no voxel: see `read_boxes`.
 
     Args:
         case: The case. Its files are checked against its image's own grid.
@@ -55,9 +59,21 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     Raises:
         InputError: A file is unreadable, has a value or name that is no class, or does not lie on the image.
     """
+    if case.raters:
+        return majority_vote(read_votes(case, classes, grid, case.raters))
+    return _merge(case.annotations, case, classes, grid)
+
+
+def read_votes(case: Case, classes: Classes, grid: Grid, raters: Sequence[str]) -> np.ndarray:
+    """Return what `read_annotation` makes of each rater's files alone, as `(raters, X, Y, Z)`."""
+    files = ([source for source in case.annotations if source.rater == rater] for rater in raters)
+    return np.stack([_merge(sources, case, classes, grid) for sources in files])
+
+
+def _merge(sources: Iterable[AnnotationSource], case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     merged = np.full(grid.shape, UNLABELLED, np.int16)
     image_grid = read_grid(case.image)
-    for source in sorted(case.annotations, key=lambda source: source.unlabelled is not None):
+    for source in sorted(sources, key=lambda source: source.unlabelled is not None):
         channels = _read_source(source, case, classes, image_grid)
         mapped = map_labels(_uncrop(channels, _blank(source), image_grid, grid), grid)
         if source.unlabelled is None and (inside := overlap(image_grid, grid)):

@@ -58,10 +58,12 @@ class AnnotationSource:
         path: A label map, a segmentation or markups.
         unlabelled: A label map's value for "not annotated", or `None` if it is a full mask. In a segmentation
             any value stands for the voxels in no segment. Markups are never a full mask.
+        rater: Whose vote it is, if the data set's sources are fused instead of overriding each other.
     """
 
     path: Path
     unlabelled: int | None
+    rater: str | None = None
 
 
 class Box(NamedTuple):
@@ -124,6 +126,16 @@ class Case:
         """Every file that the scan and its annotations are read from, with each slice of a DICOM series."""
         paths = (self.image, *self.other_channels, *(source.path for source in self.annotations))
         return tuple(file for path in paths for file in stored_files(path))
+
+    @property
+    def stamps(self) -> tuple[tuple[int, int], ...]:
+        """The size and date of each of `files`, which tell when one has changed."""
+        return tuple((stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.files))
+
+    @property
+    def raters(self) -> tuple[str, ...]:
+        """The raters who annotated it, in the order of the dataset file."""
+        return tuple(dict.fromkeys(source.rater for source in self.annotations if source.rater))
 
     @property
     def is_supervised(self) -> bool:

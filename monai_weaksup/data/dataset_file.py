@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +141,7 @@ def _read_own(path: Path, on_unpaired: Callable[[str], object] | None) -> Task:
     channels = content.channels or evident_channels(inputs, [file for group in files for file in group])
     images = find_images(inputs, channels)
     sources = [
-        source
+        source if content.fusion == "none" else replace(source, rater=entry.path)
         for entry, group in zip(content.annotations, files, strict=True)
         for source in _sources(content, entry, group)
     ]

@@ -65,6 +65,7 @@ class DatasetFile(Section):
         list[Annotated[SourceEntry, BeforeValidator(_as_source)]],
         BeforeValidator(_as_list),
     ] = Field(default_factory=list)
+    fusion: Literal["none", "label_model"] = "none"
     descriptors: _Text | None = None
     classes: dict[_Text, _ClassValue]
     unlabelled: _Unlabelled = None
@@ -133,6 +134,16 @@ class DatasetFile(Section):
     def _require_supervision(self) -> DatasetFile:
         if not self.annotations and not self.descriptors:
             raise ValueError("the key 'annotations' is missing")
+        return self
+
+    @model_validator(mode="after")
+    def _require_raters(self) -> DatasetFile:
+        paths = [source.path for source in self.annotations]
+        if self.fusion != "none" and len(set(paths)) < max(len(paths), 2):
+            raise ValueError(
+                "'fusion' needs two or more different sources under 'annotations', one for each rater, "
+                "as in [anna, ben, cleo]"
+            )
         return self
 
     @model_validator(mode="after")

@@ -42,7 +42,9 @@ class Hints:
         return max(low, 0), high
 
 
-def read_hints(case: Case, classes: Classes, grid: Grid, learnt: Sequence[Bound] = ()) -> Hints:
+def read_hints(
+    case: Case, classes: Classes, grid: Grid, learnt: Sequence[Bound] = (), fused: np.ndarray | None = None
+) -> Hints:
     """Read a case's annotations onto a grid, and settle which bounds apply.
 
     A full mask needs neither boxes nor bounds. A class that may be absent has no shape to bound.
@@ -52,11 +54,12 @@ def read_hints(case: Case, classes: Classes, grid: Grid, learnt: Sequence[Bound]
         classes: What the values in its files mean.
         grid: Any grid that fills the scan.
         learnt: Volumes for the classes that this case locates, but whose size nothing in it limits.
+        fused: Channel indices on `grid`, to take the place of what the case's files have painted.
 
     Raises:
         InputError: A file is unusable, or no segmentation of this scan could fit all of its hints.
     """
-    annotation = read_annotation(case, classes, grid)
+    annotation = read_annotation(case, classes, grid) if fused is None else fused
     counts = np.bincount(annotation.ravel() + 1, minlength=len(classes) + 1)
     marked, boxes = counts[1:] > 0, [_on_grid(box, grid) for box in read_boxes(case, classes)]
     boxed = {box.channel for box in boxes}

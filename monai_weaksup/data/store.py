@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,12 @@ import torch
 
 from monai_weaksup import __version__
 from monai_weaksup.data.annotations import read_case_image
-from monai_weaksup.data.cases import Bound, Case, Classes
+from monai_weaksup.data.cases import UNLABELLED, Bound, Case, Classes
 from monai_weaksup.data.hints import read_hints
 from monai_weaksup.data.intensity import normalise
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.raters import Raters, learn_raters
 from monai_weaksup.data.sketch import sketch_labels
 from monai_weaksup.data.structures import count_pieces
 from monai_weaksup.data.supervision import learn_bounds
@@ -29,6 +31,7 @@ _MOST_VOXELS = 2**30
 _ANCHORS_PER_CLASS = 256
 _BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
 _BOUND = list(zip(Bound._fields, ("U16", "i8", "i8", "f8", "f8"), strict=True))
+_NO_RATERS = np.empty((0, 0, 0, 0), np.uint8)
 _CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
 
 
@@ -47,6 +50,8 @@ class PreparedCase(NamedTuple):
         trust: The weight that `propagated` deserves late in training, `(1,)`.
         boxes: Records with the fields of `Box`, in voxel indices.
         bounds: Records with the fields of `Bound`.
+        soft: The raters' soft labels in 255ths, `(K, X, Y, Z)`, of which `annotation` is the likeliest class.
+            Empty without raters.
     """
 
     image: np.ndarray
@@ -60,6 +65,7 @@ class PreparedCase(NamedTuple):
     trust: np.ndarray
     boxes: np.ndarray
     bounds: np.ndarray
+    soft: np.ndarray = _NO_RATERS
 
     @property
     def is_full_mask(self) -> bool:
@@ -79,9 +85,21 @@ class CaseStore(Sequence[PreparedCase]):
 
     def __init__(self, cases: Sequence[Case], classes: Classes, plan: Plan, folder: Path | str) -> None:
         self.cases, self.classes, self.plan = list(cases), classes, plan
-        self.learnt = learn_bounds(self.cases, classes)
-        self.folders = [Path(folder) / self._key(case) for case in self.cases]
+        self._folder = Path(folder)
         self._loaded: list[PreparedCase] = []
+
+    @cached_property
+    def learnt(self) -> list[Bound]:
+        """The volumes that the full masks suggest for the other cases."""
+        return learn_bounds(self.cases, self.classes)
+
+    @cached_property
+    def folders(self) -> list[Path]:
+        """Where each case is kept. The name changes with anything that shapes the case."""
+        rated = _digest([(case, case.stamps) for case in self.cases if case.raters])
+        preparation = (self.plan.axes, tuple(self.plan.spacing), tuple(self.plan.ct_window or ()))
+        shared = (__version__, self.classes, preparation, self.learnt, rated)
+        return [self._folder / _digest((case, case.stamps, shared)) for case in self.cases]
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -99,10 +117,12 @@ class CaseStore(Sequence[PreparedCase]):
         Raises:
             InputError: A file is unusable.
         """
+        is_complete = all(folder.exists() for folder in self.folders)
+        raters = None if is_complete else learn_raters(self.cases, self.classes)
 
         def prepare_one(index: int) -> None:
             if not self.folders[index].exists():
-                case = prepare_case(self.cases[index], self.classes, self.plan, self.learnt)
+                case = prepare_case(self.cases[index], self.classes, self.plan, self.learnt, raters)
                 with atomic_path(self.folders[index]) as folder:
                     folder.mkdir()
                     for name, array in case._asdict().items():
@@ -119,12 +139,6 @@ class CaseStore(Sequence[PreparedCase]):
         for array in arrays:
             array.flags.writeable = False  # Mapped or not, so that Numba compiles for one type.
         return PreparedCase(*arrays)
-
-    def _key(self, case: Case) -> str:
-        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in case.files]
-        preparation = (self.plan.axes, tuple(self.plan.spacing), tuple(self.plan.ct_window or ()))
-        inputs = repr((__version__, case, stamps, self.classes, preparation, self.learnt))
-        return hashlib.sha256(inputs.encode()).hexdigest()[:24]
 
 
 def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor, Layout]:
@@ -144,10 +158,13 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
     return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
 
 
-def prepare_case(case: Case, classes: Classes, plan: Plan, learnt: Sequence[Bound] = ()) -> PreparedCase:
+def prepare_case(
+    case: Case, classes: Classes, plan: Plan, learnt: Sequence[Bound] = (), raters: Raters | None = None
+) -> PreparedCase:
     """Read a case onto the network's grid, and derive what its hints imply. `read_hints` takes `learnt`."""
     image, layout = prepare_image(read_case_image(case), plan, case.image)
-    hints = read_hints(case, classes, layout.grid, learnt)
+    soft, fused = _fuse(raters.fuse(case, layout.grid)) if raters and case.raters else (_NO_RATERS, None)
+    hints = read_hints(case, classes, layout.grid, learnt, fused)
     annotation = completed = cores = anchored = hints.annotation
     propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
     if not case.is_supervised:
@@ -168,7 +185,18 @@ def prepare_case(case: Case, classes: Classes, plan: Plan, learnt: Sequence[Boun
         np.array([trust], np.float32),
         np.array([tuple(box) for box in hints.boxes], _BOX),
         np.array([tuple(bound) for bound in hints.bounds], _BOUND),
+        soft,
     )
+
+
+def _fuse(soft: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return soft labels as bytes, and their likeliest class."""
+    likeliest = np.where(soft.any(0), soft.argmax(0), UNLABELLED)
+    return np.rint(255 * soft).astype(np.uint8), likeliest.astype(np.int16)
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:24]
 
 
 def _anchors(annotation: np.ndarray) -> np.ndarray:

@@ -27,7 +27,9 @@ class Patch(NamedTuple):
     propagated: np.ndarray
 
 
-def cut_patch(case: PreparedCase, transform: np.ndarray, shape: Sequence[int]) -> Patch:
+def cut_patch(
+    case: PreparedCase, transform: np.ndarray, shape: Sequence[int], rng: np.random.Generator | None = None
+) -> Patch:
     """Resample a case onto a patch.
 
     The image is interpolated linearly. Strokes are mapped forward, so that a thin one is neither
@@ -37,6 +39,9 @@ def cut_patch(case: PreparedCase, transform: np.ndarray, shape: Sequence[int]) -
         case: The case.
         transform: The 4x4 matrix from the patch's voxel indices to the case's.
         shape: The size of the patch.
+        rng: Draws each voxel's class afresh from the case's soft labels, if it has any. On average that
+            gives their cross-entropy, while every term and method still sees class indices. None takes
+            the likeliest class.
     """
     patch = Patch(
         np.zeros((len(case.image), *shape), np.float32),
@@ -49,6 +54,8 @@ def cut_patch(case: PreparedCase, transform: np.ndarray, shape: Sequence[int]) -
         corners = apply_affine(transform, list(itertools.product(*[(-1, size) for size in shape])))
         start, stop = np.clip([corners.min(0), corners.max(0) + 1], 0, case.annotation.shape).astype(np.int64)
         _push(case.annotation, start, stop, np.linalg.inv(transform), patch.label[0])
+    if rng is not None and case.soft.size:
+        _redraw(case.soft, transform, rng.random(tuple(shape)), patch.label[0], patch.propagated[0])
     return patch
 
 
@@ -115,6 +122,29 @@ def _push(
                         voxel = (int(i + 0.5), int(j + 0.5), int(k + 0.5))
                         if not filled[voxel] and label[voxel] <= 0:
                             label[voxel] = annotation[x, y, z]
+
+
+@kernel
+def _redraw(
+    soft: np.ndarray, transform: np.ndarray, chance: np.ndarray, label: np.ndarray, propagated: np.ndarray
+) -> None:
+    """Replace each label by the class that a uniform number picks from the nearest voxel's soft label."""
+    _, nx, ny, nz = soft.shape
+    for voxel in np.ndindex(label.shape):
+        if label[voxel] >= 0:
+            x, y, z = _apply(transform, *voxel)
+            shares = soft[:, _nearest(x, nx), _nearest(y, ny), _nearest(z, nz)]
+            left = chance[voxel] * shares.sum()
+            for channel, share in enumerate(shares):
+                if left < share:
+                    label[voxel] = propagated[voxel] = channel
+                    break
+                left -= share
+
+
+@kernel
+def _nearest(position: float, size: int) -> int:
+    return min(max(int(position + 0.5), 0), size - 1)
 
 
 @kernel
