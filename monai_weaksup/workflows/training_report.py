@@ -14,9 +14,13 @@ from monai_weaksup.bundle import Model, run_folder
 from monai_weaksup.data import Case, DatasetSpec, Plan
 from monai_weaksup.data.audit import Audit
 from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.raters import learn_raters
+from monai_weaksup.data.suspects import FEWEST_CASES
 from monai_weaksup.engines.handlers import TermHistory
+from monai_weaksup.engines.methods.dividemix import SUSPECTS
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, atomic_path
+from monai_weaksup.io.tables import read_table
 from monai_weaksup.reports.curves import plot_curve
 from monai_weaksup.reports.pages import write_page
 from monai_weaksup.workflows.progress import Progress
@@ -74,6 +78,8 @@ def write_training_report(
 
     validation = Validation(outcomes, dataset.classes.names)
     (folder / SCORES).unlink(missing_ok=True)  # It would be an earlier model's.
+    if "dividemix" not in model.plan.methods:
+        (folder / SUSPECTS).unlink(missing_ok=True)  # So would this.
     if scored:
         with atomic_path(folder / SCORES) as temporary:
             temporary.write_text(json.dumps(validation.to_json(), indent=2) + "\n", "utf-8")
@@ -89,14 +95,27 @@ def write_training_report(
         curves=[plot_curve(name, values) for name, values in history.curves.items()],
         validation=validation,
         failures=failures,
+        suspects=_read_suspects(folder),
+        suspects_file=SUSPECTS,
+        fewest_cases=FEWEST_CASES,
+        raters=learn_raters(dataset.cases, dataset.classes),
     )
 
 
 def find_report(root: Path) -> tuple[Path, list[str]]:
-    """Return the page of a bundle's training, and the sentences that sum up its validation, if it had one."""
+    """Return the page of a bundle's training, and the sentences that sum up its validation and suspects."""
     folder = run_folder(root)
     scores = json.loads((folder / SCORES).read_bytes())["summary"] if (folder / SCORES).exists() else []
+    if count := len({row["case"] for row in _read_suspects(folder) or ()}):
+        cases = f"{count} case{'s' * (count > 1)}"
+        scores.append(f"The annotations of {cases} are probably wrong. See {folder / SUSPECTS}.")
     return folder / REPORT, scores
+
+
+def _read_suspects(folder: Path) -> list[dict[str, str]] | None:
+    """Return the rows of the list of suspect annotations, or None if the training made no such list."""
+    table = read_table(folder / SUSPECTS)
+    return [dict(zip(table[0], line, strict=False)) for line in table[1:]] if table else None
 
 
 def _examples(audit: Audit, plan: Plan, step_seconds: float) -> list[Case]:

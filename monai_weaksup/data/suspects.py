@@ -1,0 +1,71 @@
+"""Which annotations a network disagrees with far more than with the others."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_weaksup.ops.mixture import upper_posterior
+
+FEWEST_CASES = 10
+"""How many annotations of a class, and of one kind, it takes to know what is usual."""
+
+_TIMES_USUAL, _ABOVE_USUAL = 1.5, 0.1
+_LOSS_FLOOR = 0.05  # Keeps the logarithm from spreading out the losses that are nearly zero.
+_HOPELESS = 3  # In usual losses. Worse ones would take a Gaussian for themselves, and hide the milder.
+
+
+class Suspect(NamedTuple):
+    """One class in one case, whose annotation is probably wrong.
+
+    Attributes:
+        case: The case's index.
+        channel: The class.
+        loss: The Dice loss between annotation and network, on the annotated voxels.
+        usual: The median loss of the annotations that it was compared with and that are trusted.
+        probability: The mixture's posterior of the group with the higher loss.
+    """
+
+    case: int
+    channel: int
+    loss: float
+    usual: float
+    probability: float
+
+
+def find_suspects(tally: np.ndarray, is_full_mask: np.ndarray) -> list[Suspect]:
+    """Split each foreground class's annotations by a mixture of two Gaussians on their log loss.
+
+    A mixture finds two groups in clean data too. So a suspect's loss must also be 1.5 times the usual one,
+    and 0.1 above it. Full masks and strokes are judged apart, since strokes are far easier to agree with.
+
+    Args:
+        tally: `(cases, channels, 4)`, summed over patches: the voxels that are both annotated and predicted
+            as the class, the annotated ones, the predicted ones, and the patches with any of them.
+        is_full_mask: `(cases,)`. Only a full mask can be wrong in leaving a class out.
+
+    Returns:
+        The suspects, worst first.
+    """
+    suspects = []
+    for channel in range(1, tally.shape[1]):
+        both, drawn, found, patches = tally[:, channel].T
+        for group in (is_full_mask & (patches > 0), ~is_full_mask & (drawn > 0)):
+            if len(cases := np.flatnonzero(group)) < FEWEST_CASES:
+                continue
+            sizes, errors = np.stack([drawn + found, drawn + found - 2 * both])[:, cases] / patches[cases]
+            # Small structures have a poor Dice however well they are drawn.
+            losses = errors / np.maximum(sizes, np.median(sizes) / 2)
+            usual = np.median(losses[~_stand_out(losses, np.median(losses))])
+            logs = np.log(losses + _LOSS_FLOOR).clip(max=np.log(_HOPELESS * (usual + _LOSS_FLOOR)))
+            posterior = upper_posterior(logs)
+            suspects += [
+                Suspect(int(cases[i]), channel, float(losses[i]), float(usual), float(posterior[i]))
+                for i in np.flatnonzero((posterior > 0.5) & _stand_out(losses, usual))
+            ]
+    return sorted(suspects, key=lambda suspect: -suspect.loss)
+
+
+def _stand_out(losses: np.ndarray, usual: float) -> np.ndarray:
+    return losses > max(_TIMES_USUAL * usual, usual + _ABOVE_USUAL)
