@@ -16,7 +16,7 @@ from monai_weaksup.io.dicom import segmentation as dicom_segmentation
 from monai_weaksup.io.dicom import series
 from monai_weaksup.io.formats import Format, require_format
 from monai_weaksup.io.segments import Segmentation
-from monai_weaksup.io.volume import Grid, Volume
+from monai_weaksup.io.volume import Grid, Volume, c_ordered
 
 
 class _VolumeReader(Protocol):
@@ -71,7 +71,7 @@ def read_channels(paths: Sequence[Path]) -> Volume:
     for path in paths:
         volume = _reader(path).read_volume(path, np.float32)
         require_finite(path, volume.data)
-        volumes.append(Volume(np.ascontiguousarray(volume.data), volume.affine))
+        volumes.append(Volume(c_ordered(volume.data), volume.affine))
     return stack_channels(paths, volumes)
 
 
@@ -90,7 +90,7 @@ def read_labels(path: Path) -> Volume:
     if len(volume.data) > 1:
         raise InputError(f"{path} has {len(volume.data)} channels, but a label map has one.")
     labels = whole_numbers(path, volume.data[0])
-    return Volume(np.ascontiguousarray(labels, dtype=labels.dtype.newbyteorder("=")), volume.affine)
+    return Volume(c_ordered(labels), volume.affine)
 
 
 def read_segmentation(path: Path, *, scan: Grid | None = None) -> Segmentation | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_weaksup.io.volume import Grid, Volume
+from monai_weaksup.io.volume import Grid, Volume, c_ordered
 
 _FIRST_COLOURS = ("e69f00", "009e73", "cc79a7", "f0e442", "d55e00")  # Okabe and Ito's, for all eyes.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2  # Steps of it keep neighbouring hues apart.
@@ -52,7 +52,7 @@ class Segmentation:
         labels = np.full(self.grid.shape, fill, np.int16 if highest < 2**15 else np.int32, order="F")
         for label, _, segment in sorted(painted, key=lambda item: (item[0] != 0, -item[1], item[0])):
             np.copyto(labels, label, where=segment.mask())
-        return Volume(np.ascontiguousarray(labels), self.grid.affine)
+        return Volume(c_ordered(labels), self.grid.affine)
 
 
 def unique_values(values: Sequence[int]) -> Sequence[int]:

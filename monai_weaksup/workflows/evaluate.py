@@ -113,5 +113,7 @@ def _score_files(
     # A cropped reference must not hide what was predicted beyond it.
     box = bounding_box(prediction.data > 0)
     grid = extend_grid(reference.grid, crop_grid(prediction.grid, box)) if box else reference.grid
-    predicted, true = (map_labels(mask, grid).clip(min=0) for mask in (prediction, reference))
+    predicted, true = (map_labels(mask, grid) for mask in (prediction, reference))
+    for labels in (predicted, true):
+        np.maximum(labels, 0, out=labels)  # Outside a cropped mask is background.
     return score_masks(predicted, true, grid, tolerance_mm=tolerance_mm)
