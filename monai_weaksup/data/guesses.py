@@ -15,7 +15,7 @@ from monai_weaksup.data.bounds import ball_radius_mm, middles, range_of
 from monai_weaksup.data.hints import Hints
 from monai_weaksup.data.placement import bounding_box
 from monai_weaksup.ops import geodesic_distance
-from monai_weaksup.ops.boxes import box_corners, place_box
+from monai_weaksup.ops.boxes import BoxOnGrid, box_corners, place_box
 
 _MOMENTS = ("centroid", "spread", "correlation")
 _SURFACE = 5  # The squared Mahalanobis distance of a solid ellipsoid's surface.
@@ -76,7 +76,8 @@ def _from_box(
 
     Every correlation matrix gives one such ellipsoid, so an oblique structure gets a slim one.
     """
-    box, correlation = place_box(affine, hints.grid.shape), _lean(image, hints, affine)
+    box = place_box(affine, hints.grid.shape)
+    correlation = _lean(image, hints, affine, box)
     inside, position = box.inside.numpy(), 2 * box.position.numpy() - 1
     score = np.where(inside, _log_density(position, correlation / _SURFACE), -np.inf)
 
@@ -93,12 +94,11 @@ def _from_box(
     return Guess(channel, box.window, score, fewest, most, _BOX_TRUST)
 
 
-def _lean(image: np.ndarray, hints: Hints, affine: np.ndarray) -> np.ndarray:
+def _lean(image: np.ndarray, hints: Hints, affine: np.ndarray, box: BoxOnGrid) -> np.ndarray:
     """Estimate the correlation matrix of a structure along its box's axes, from the way that edges run.
 
     The covariance of a shape is about the inverse of the mean outer product of its normals.
     """
-    box = place_box(affine, hints.grid.shape)
     inside, crop = box.inside.numpy(), blur(image[(slice(None), *box.window)], hints.grid.spacing)
     slopes = [np.gradient(crop, axis=a) if crop.shape[a] > 1 else np.zeros_like(crop) for a in (1, 2, 3)]
     normals = np.stack(slopes, -1)[:, inside] @ affine[:3, :3]
@@ -123,7 +123,7 @@ def _from_moments(image: np.ndarray, hints: Hints, channel: int, fewest: float, 
     correlation, trust = np.eye(3), _MOMENTS_TRUST
     if np.isnan(pairs).any():
         around = to_voxels @ from_matvec(np.diag(2 * half_mm), centroid - half_mm)
-        correlation, trust = _lean(image, hints, around), _BOX_TRUST
+        correlation, trust = _lean(image, hints, around, place_box(around, grid.shape)), _BOX_TRUST
     for (row, column), stated in zip(itertools.combinations(range(3), 2), pairs, strict=True):
         if not math.isnan(stated):
             correlation[row, column] = correlation[column, row] = stated
