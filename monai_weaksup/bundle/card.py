@@ -23,6 +23,7 @@ def provenance(batches: TrainingBatches, device_type: str) -> dict[str, Any]:
         "steps": batches.plan.steps,
         "cases": len(batches.store),
         "full_masks": sum(case.is_full_mask for case in batches.store),
+        "unannotated": len(batches.unannotated),
     }
 
 
@@ -37,6 +38,8 @@ def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
         "Spacing": " x ".join(f"{mm:g}" for mm in plan.spacing) + f" mm along {plan.axes}",
         "Network": f"DynUNet with {', '.join(map(str, plan.filters))} filters",
         "Data": f"{record['cases']} scans, {record['full_masks']} of them with a full mask",
+        "Scans without annotations": record["unannotated"],
+        "Methods": ", ".join(plan.methods) or "none beside the objective",
         "Training": f"{plan.steps} steps from seed {plan.seed}, on {record['ranks']} x {record['device']}",
         "Software": ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
         "Accuracy": "Not recorded here. Score it on full masks from your own scanner before relying on it.",

@@ -88,7 +88,9 @@ def _identify(trainer: ObjectiveTrainer, batches: TrainingBatches) -> str:
     plan = replace(trainer.plan, single_structures=(), profile=None, corrections=())  # These are results.
     return fingerprint(
         json.dumps(asdict(plan)),
-        [folder.name for folder in batches.store.folders],
+        [folder.name for folder in (*batches.store.folders, *batches.unannotated.folders)],
+        trainer.methods,
+        [_checksum(part) for part in (trainer.network, *trainer.methods)] if trainer.methods else (),
         repr(trainer.network),
         _settings(trainer.loss_function),
         trainer.optimizer,
@@ -96,6 +98,11 @@ def _identify(trainer: ObjectiveTrainer, batches: TrainingBatches) -> str:
         trainer.state.device.type,
         rank_count(),
     )
+
+
+def _checksum(module: nn.Module) -> float:
+    """Tell the weights that a training starts from apart from those of another model."""
+    return sum(float(weights.detach().cpu().double().abs().sum()) for weights in module.parameters())
 
 
 def _settings(value: object) -> object:

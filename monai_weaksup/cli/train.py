@@ -24,6 +24,13 @@ def train(
         float | None,
         typer.Option(metavar="SHARE", help="Validate on this share of the patients, such as 0.2."),
     ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="MODEL", help="Fine-tune this model, also onto new classes."),
+    ] = None,
+    teacher: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Distil this model into one of half its width.")
+    ] = None,
     seed: Seed = 0,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -37,6 +44,8 @@ def train(
             minutes=minutes,
             steps=steps,
             hold_out=hold_out,
+            source=source,
+            teacher=teacher,
             seed=seed,
             device=device,
             overwrite=overwrite,

@@ -6,6 +6,7 @@ from monai_weaksup.data.dataset_file import DatasetSpec, load_dataset
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.planning import Capacity, make_plan
 from monai_weaksup.data.propagation import propagate_labels
+from monai_weaksup.data.unannotated import unannotated_cases
 
 __all__ = [
     "UNLABELLED",
@@ -19,4 +20,5 @@ __all__ = [
     "load_dataset",
     "make_plan",
     "propagate_labels",
+    "unannotated_cases",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from monai_weaksup.data.findings import Finding, Level, merge_findings
 from monai_weaksup.data.outliers import find_outliers
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.supervision import missing_supervision
+from monai_weaksup.data.unannotated import unannotated_cases
 from monai_weaksup.errors import InputError
 from monai_weaksup.ops.jit import run_tasks
 
@@ -111,7 +112,12 @@ def audit_dataset(
         skipped = f"To save time, {len(pending)} of {len(entries)} cases were not checked before training."
         general.append(Finding("note", f"{skipped} `weaksup check` reads them all."))
     general += [*_unsupervised_classes(dataset, entries), *_shared_patients(dataset)]
-    return Audit(_compare(entries, dataset, plan), general, plan)
+    unannotated: set[Case] = set()
+    try:
+        unannotated.update(unannotated_cases(dataset, plan) if plan else ())
+    except InputError as error:
+        general.append(Finding("error", str(error)))
+    return Audit(_compare(entries, dataset, plan, unannotated), general, plan)
 
 
 def _has_error(entry: CaseAudit) -> bool:
@@ -150,16 +156,25 @@ def _shared_patients(dataset: DatasetSpec) -> Iterator[Finding]:
             yield Finding("error", f"{shared} Keep each patient on one side.")
 
 
-def _compare(entries: Sequence[CaseAudit], dataset: DatasetSpec, plan: Plan | None) -> list[CaseAudit]:
+def _compare(
+    entries: Sequence[CaseAudit], dataset: DatasetSpec, plan: Plan | None, unannotated: Container[Case]
+) -> list[CaseAudit]:
     """Add to each case's findings how it differs from the others, or which of them it repeats."""
     read = [(index, entry.facts) for index, entry in enumerate(entries) if entry.facts]
     remarks = defaultdict(list)
     is_ct = plan is not None and plan.ct_window is not None
     for row, level, message in find_outliers([facts for _, facts in read], dataset.classes.names, is_ct):
         remarks[read[row][0]].append((level, message))
+    held = {facts.digest: entries[index].case for index, facts in read if entries[index].is_validation}
     originals: dict[bytes, CaseAudit] = {}
     for index, facts in read:
         entry = entries[index]
+        if not entry.case.is_supervised:
+            use = "only its image is trained on" if entry.case in unannotated else "it is not trained on"
+            remarks[index].append(("note", f"It has no annotation, so {use}."))
+        if entry.case in unannotated and facts.digest in held:
+            copy = f"Its scan is a copy of that of {held[facts.digest].name}, which is for validation."
+            remarks[index].append(("warning", f"{copy} Remove it, or the scores may be too good."))
         if not entry.case.is_supervised or (first := originals.setdefault(facts.digest, entry)) is entry:
             continue
         if entry.is_validation == first.is_validation:

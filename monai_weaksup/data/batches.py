@@ -18,7 +18,7 @@ from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.store import CaseStore, PreparedCase
 from monai_weaksup.data.supervision import missing_supervision
 from monai_weaksup.data.targets import constraint_targets
-from monai_weaksup.data.views import View, most_whole_voxels, patch_view, whole_view
+from monai_weaksup.data.views import View, matching_view, most_whole_voxels, patch_view, whole_view
 from monai_weaksup.data.warp import cut_patch
 from monai_weaksup.errors import InputError
 
@@ -34,16 +34,26 @@ class TrainingBatches(Dataset):
     With bounds or boxes there are also `affine`, `bounds`, `whole`, `trust` and `boxes`. Most constraints
     hold only for a whole structure, so one step in `period` then shows a whole scan instead of patches.
 
+    If the plan's methods need them, a batch of patches comes with as many from any case, annotated or not.
+    They are under `unannotated`, with the keys `image`, `guide` and `mask`.
+
     Args:
         data: The cases. Those without supervision are left out.
         classes: What the values in their annotations mean.
         plan: Gives the grid, patch, batch size, steps and seed.
         cache_dir: A folder for the prepared cases.
         rank: Each of several processes that train together draws other patches.
+        unannotated: Further cases, whose images alone are used.
     """
 
     def __init__(
-        self, data: Sequence[Case], classes: Classes, plan: Plan, cache_dir: Path | str, rank: int = 0
+        self,
+        data: Sequence[Case],
+        classes: Classes,
+        plan: Plan,
+        cache_dir: Path | str,
+        rank: int = 0,
+        unannotated: Sequence[Case] = (),
     ) -> None:
         if (classes.names, classes.values) != (plan.classes.names, plan.classes.values):
             raise InputError(
@@ -51,6 +61,7 @@ class TrainingBatches(Dataset):
             )
         self.data, self.plan = [case for case in data if case.is_supervised], plan
         self.store = CaseStore(self.data, classes, plan, cache_dir)
+        self.unannotated = CaseStore(unannotated, classes, plan, cache_dir)
         self.rank, self.period = rank, 1
         self._usable: list[int] = []
         self._constrained: list[int] = []
@@ -62,7 +73,7 @@ class TrainingBatches(Dataset):
         if not 0 <= step < len(self):
             raise IndexError(step)
         rng = np.random.default_rng([self.plan.seed, step, self.rank])
-        if self.is_constrained and step % self.period == 0:
+        if is_whole := self.is_constrained and step % self.period == 0:
             indices = rng.choice(self._constrained, 1)
             cases = [self.store[int(indices[0])]]
             views = [whole_view(cases[0].annotation.shape, self.plan, rng)]
@@ -71,10 +82,12 @@ class TrainingBatches(Dataset):
             cases = [self.store[int(index)] for index in indices]
             views = [patch_view(case, self.plan, rng) for case in cases]
         items = [self._draw(case, view, rng) for case, view in zip(cases, views, strict=True)]
-        batch = {key: torch.stack([item[key] for item in items]) for key in items[0]}
+        batch = _stack(items)
         batch["case"] = torch.from_numpy(indices)
         if not batch["unknown"].any():
             del batch["unknown"]  # Spares the losses a second softmax.
+        if self.plan.needs_unannotated and not is_whole:
+            batch["unannotated"] = _stack([self._draw_unannotated(example, rng) for example in cases])
         return batch | (constraint_targets(cases, views) if self.is_constrained else {})
 
     @property
@@ -98,6 +111,7 @@ class TrainingBatches(Dataset):
         marked, boxed, anchored, constrained, voxels = map(np.array, zip(*facts, strict=True))
         if messages := missing_supervision(self.store.classes, self.data, marked, boxed):
             raise InputError("\n".join(messages))
+        self.unannotated.prepare(on_case)
         self._usable, self._constrained = (np.flatnonzero(kind).tolist() for kind in (anchored, constrained))
         if self._constrained:  # Whole scans get at most about half of the time.
             whole = min(voxels[self._constrained].mean(), most_whole_voxels(self.plan))
@@ -114,6 +128,16 @@ class TrainingBatches(Dataset):
             "propagated": propagated,
             "unknown": torch.from_numpy(~case.known),
         }
+
+    def _draw_unannotated(self, example: PreparedCase, rng: np.random.Generator) -> dict[str, Tensor]:
+        index = int(rng.integers(-len(self.store), len(self.unannotated)))
+        case = self.store[-index - 1] if index < 0 else self.unannotated[index]
+        item = self._draw(case, matching_view(case.annotation.shape, example, self.plan, rng), rng)
+        return {key: item[key] for key in ("image", "guide", "mask")}
+
+
+def _stack(items: Sequence[dict[str, Tensor]]) -> dict[str, Any]:
+    return {key: torch.stack([item[key] for item in items]) for key in items[0]}
 
 
 def _facts(case: PreparedCase) -> tuple[np.ndarray, np.ndarray, int, int, int]:

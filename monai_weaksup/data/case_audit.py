@@ -182,9 +182,7 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
     marked = facts.voxels + facts.boxes > 0
     marked[0] |= bool(case.bounds) or facts.boxes.any()  # These need no background.
     lacking = ", ".join(f"'{classes.names[channel]}'" for channel in np.flatnonzero(~marked))
-    if not case.is_supervised:
-        yield "note", "It has no annotation, so it is not trained on."
-    elif case.annotations and not marked.any():
+    if case.annotations and not marked.any():
         yield "warning", "Its annotation is empty. Was it saved before the strokes were?"
     elif facts.is_full_mask and is_thin(content.labels.data > 0):
         cause = "It counts as a full mask, but looks like strokes, so all that is unpainted is background."

@@ -11,11 +11,21 @@ from monai_weaksup.data.cases import Case
 from monai_weaksup.data.sections import Section, suggest
 
 UnannotatedMethod = Literal[
-    "pseudo_label", "mean_teacher", "uda", "fixmatch", "mixmatch", "data_distillation", "copy_paste"
+    "self_training",
+    "pseudo_label",
+    "mean_teacher",
+    "uda",
+    "fixmatch",
+    "mixmatch",
+    "distillation",
+    "data_distillation",
 ]
 PretrainingMethod = Literal["simclr", "inpainting"]
 
-NEEDS_UNANNOTATED = frozenset(get_args(UnannotatedMethod) + get_args(PretrainingMethod))
+SELF_TRAINING = frozenset(get_args(UnannotatedMethod))
+"""The methods that fill half of each batch with patches that have no annotation."""
+
+NEEDS_UNANNOTATED = SELF_TRAINING.union(get_args(PretrainingMethod))
 """The methods that also learn from scans without their annotations."""
 
 
@@ -32,9 +42,15 @@ class MethodChoice(Section):
     unannotated: Literal["auto", "none", UnannotatedMethod] = "auto"
     pretraining: Literal["none", PretrainingMethod] = "none"
 
-    def names(self, cases: Sequence[Case]) -> list[str]:
+    def names(self, cases: Sequence[Case], *, has_teacher: bool = False) -> list[str]:
         """Return the methods to train on `cases` with, in the order in which they see a batch."""
-        usual = {"noisy_labels": "none", "unannotated": "none"}
+        annotated = sum(case.is_supervised for case in cases)
+        usual = {
+            "noisy_labels": "none",
+            "unannotated": "self_training" if len(cases) >= 2 * annotated else "none",
+        }
+        if has_teacher and self.unannotated in ("auto", "none"):
+            return self.model_copy(update={"unannotated": "distillation"}).names(cases)
         chosen = (usual[key] if name == "auto" else name for key, name in self)
         return [name for name in chosen if name != "none"]
 

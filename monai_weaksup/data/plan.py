@@ -9,6 +9,7 @@ from typing import TypedDict
 import numpy as np
 
 from monai_weaksup.data.cases import BACKGROUND, Classes
+from monai_weaksup.data.method_choice import NEEDS_UNANNOTATED
 
 THICK_RATIO = 2.5
 """Slices count as thick from this many times the finest spacing."""
@@ -54,7 +55,7 @@ class Plan:
         spacing: Voxel size in mm along those axes.
         ct_window: The Hounsfield units that map to -2 and 2. None standardises each scan by itself, for MR.
         patch_size: Voxels per training patch.
-        batch_size: Patches per step.
+        batch_size: Annotated patches per step. Self-training adds as many without annotations.
         kernel_sizes: The U-Net's kernel at each level.
         strides: The stride into each level.
         filters: The channels at each level.
@@ -113,6 +114,11 @@ class Plan:
     def divisor(self) -> list[int]:
         """What the network's input size must be a multiple of, per axis."""
         return np.prod(self.strides, axis=0).tolist()
+
+    @property
+    def needs_unannotated(self) -> bool:
+        """Whether a method also learns from scans without their annotations."""
+        return not NEEDS_UNANNOTATED.isdisjoint(self.methods)
 
     @property
     def thick_slices(self) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 
 from monai_weaksup.data.dataset_file import DatasetSpec
+from monai_weaksup.data.inheritance import inherit_plan
+from monai_weaksup.data.method_choice import SELF_TRAINING
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.survey import Survey, survey
 from monai_weaksup.ops.devices import fastest_precision
@@ -60,6 +62,8 @@ def make_plan(
     steps: int = Plan.steps,
     seed: int = 0,
     capacity: Capacity | None = None,
+    source: Plan | None = None,
+    teacher: Plan | None = None,
 ) -> Plan:
     """Derive the spacing, normalisation, patch and U-Net from the data.
 
@@ -69,9 +73,11 @@ def make_plan(
         steps: Optimiser steps.
         seed: Seeds the weights and the sampling.
         capacity: How large the network may be. None takes the device's.
+        source: The plan of a model to fine-tune.
+        teacher: The plan of a model to learn from.
 
     Raises:
-        InputError: No case is annotated, or a file is unusable.
+        InputError: No case is annotated, a file is unusable, or one of those models does not suit the data.
     """
     device = torch.device(device)
     capacity = capacity or Capacity.of(device)
@@ -82,7 +88,9 @@ def make_plan(
     kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
     divisor = np.prod(strides, axis=0)
     patch = np.maximum(np.rint(patch / divisor), 1) * divisor
-    return Plan(
+    methods = dataset.methods.names(dataset.cases, has_teacher=teacher is not None)
+    patches = int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8))
+    plan = Plan(
         class_names=list(dataset.classes.names),
         class_values=list(dataset.classes.values),
         channels=facts.channels,
@@ -91,16 +99,17 @@ def make_plan(
         spacing=spacing.round(4).tolist(),
         ct_window=facts.ct_window and list(facts.ct_window),
         patch_size=patch.astype(int).tolist(),
-        batch_size=int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8)),
+        batch_size=patches // 2 if SELF_TRAINING.intersection(methods) else patches,
         kernel_sizes=kernel_sizes,
         strides=strides,
         filters=list(capacity.filters[: len(strides)]),
         precision=fastest_precision(device),
         steps=steps,
         seed=seed,
-        methods=dataset.methods.names(dataset.cases),
+        methods=methods,
         volume_priors={name: list(p.volume_ml) for name, p in dataset.priors.items() if p.volume_ml},
     )
+    return inherit_plan(plan, source=source, teacher=teacher)
 
 
 def _choose_spacing(facts: Survey, capacity: Capacity) -> np.ndarray:

@@ -27,9 +27,19 @@ class View(NamedTuple):
 
 def patch_view(case: PreparedCase, plan: Plan, rng: np.random.Generator) -> View:
     """Draw a posed patch that holds a label, and that leaves little of itself outside the scan."""
-    voxel, pose, size = _pick_voxel(case, rng), random_pose(rng, plan), np.asarray(plan.patch_size)
+    return _view_around(_pick_voxel(case, rng), case.annotation.shape, plan, rng)
+
+
+def matching_view(shape: Sequence[int], example: PreparedCase, plan: Plan, rng: np.random.Generator) -> View:
+    """Draw a posed patch of an unannotated scan, about where an annotated `example` has a label."""
+    voxel = (_pick_voxel(example, rng) + 0.5) / example.annotation.shape * shape
+    return _view_around(voxel.astype(int), shape, plan, rng)
+
+
+def _view_around(voxel: np.ndarray, shape: Sequence[int], plan: Plan, rng: np.random.Generator) -> View:
+    pose, size = random_pose(rng, plan), np.asarray(plan.patch_size)
     half = (size - 1) / 2
-    limits = np.stack([half, np.subtract(case.annotation.shape, 1) - half])
+    limits = np.stack([half, np.subtract(shape, 1) - half])
     slack = size // 12
     centre = np.clip(voxel + rng.uniform(-0.25, 0.25, 3) * size, limits.min(0) - slack, limits.max(0) + slack)
     # A whole position keeps unrotated patches, and thick slices, on the scan's own voxels.

@@ -53,7 +53,8 @@ class TermLogger:
     def _log(self, trainer: ObjectiveTrainer) -> None:
         output = trainer.state.output
         scalars = {"loss/total": output["loss"], "learning_rate": trainer.optimizer.param_groups[0]["lr"]}
-        for name, value in (scalars | {f"loss/{n}": v for n, v in output["terms"].items()}).items():
+        scalars |= {name if "/" in name else f"loss/{name}": value for name, value in output["terms"].items()}
+        for name, value in scalars.items():
             self._writer.add_scalar(name, value, trainer.state.iteration)
 
     def _report(self, trainer: ObjectiveTrainer) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Events
 from ignite.utils import convert_tensor
@@ -16,6 +17,7 @@ from torch import nn
 
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.engines.methods.base import TrainingMethod
+from monai_weaksup.engines.ranks import rank
 from monai_weaksup.engines.sampler import StepSampler
 from monai_weaksup.errors import InputError
 from monai_weaksup.losses import Context, Objective
@@ -24,6 +26,7 @@ from monai_weaksup.ops.devices import autocast, channels_last, keep_freed_memory
 STEPS_PER_EPOCH = 50
 _WARM_UP = 0.05
 _COOL_DOWN = 0.6
+_METHOD_STREAM = 1  # Sets the random numbers of methods apart from those of batches.
 
 
 class ObjectiveTrainer(SupervisedTrainer):
@@ -50,6 +53,7 @@ class ObjectiveTrainer(SupervisedTrainer):
 
     Attributes:
         remembered: The objects whose state a snapshot holds, by name. Others may be added.
+        schedule: Gives the progress, from 0 to 1, at a step.
 
     Raises:
         FloatingPointError: At the end of an epoch, if the loss is not finite. It names the terms.
@@ -82,6 +86,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             decollate=False,
         )
         self.plan = plan
+        self.schedule: Callable[[int], float] = lambda step: (step - 0.5) / plan.steps
         self.remembered: dict[str, Any] = {"network": network, "optimizer": optimizer, "objective": objective}
         self.methods = list(methods)
         for index, method in enumerate(self.methods):
@@ -128,13 +133,14 @@ class ObjectiveTrainer(SupervisedTrainer):
             raise FloatingPointError(f"Not finite at step {self.state.iteration}: {', '.join(broken)}.")
 
     def _iteration(self, engine: SupervisedTrainer, batchdata: dict[str, Any]) -> dict[str, Any]:
-        device, progress = self.state.device, (self.state.iteration - 0.5) / self.plan.steps
+        device, progress = self.state.device, self.schedule(self.state.iteration)
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             group["lr"] = peak * max(min(progress / _WARM_UP, 1, (1 - progress) / _COOL_DOWN), 0)
         # Boxes stay on the CPU, where their geometry is worked out.
         arrays = {key: value for key, value in batchdata.items() if key != "boxes"}
         batch: Any = convert_tensor(arrays, device, non_blocking=True)
         batch["progress"] = progress
+        batch["rng"] = np.random.default_rng([self.plan.seed, self.state.iteration, rank(), _METHOD_STREAM])
         with torch.no_grad():
             for method in self.methods:
                 batch = method.prepare(batch)

@@ -2,6 +2,7 @@
 
 from monai_weaksup.losses.boxes import BoxLoss
 from monai_weaksup.losses.class_ratio import BalancedEntropyLoss, ClassRatioLoss
+from monai_weaksup.losses.consistency import ConsistencyLoss, PseudoLabeller
 from monai_weaksup.losses.constraints import ConstraintLoss
 from monai_weaksup.losses.context import Boxes, Context, Term
 from monai_weaksup.losses.descriptors import DESCRIPTORS, Descriptor
@@ -21,6 +22,7 @@ __all__ = [
     "BoxLoss",
     "Boxes",
     "ClassRatioLoss",
+    "ConsistencyLoss",
     "ConstraintLoss",
     "Context",
     "DenseCRFLoss",
@@ -38,6 +40,7 @@ __all__ = [
     "PartialDiceLoss",
     "Penalty",
     "PropagatedLabelLoss",
+    "PseudoLabeller",
     "QuadraticPenalty",
     "Ramp",
     "Schedule",

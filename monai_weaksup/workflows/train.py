@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ import torch
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
+from monai_weaksup.bundle.ancestors import read_ancestor
 from monai_weaksup.bundle.files import (
     check_format,
     copy_files,
@@ -27,23 +26,28 @@ from monai_weaksup.bundle.files import (
 )
 from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.bundle.training import sole_training
-from monai_weaksup.data import Capacity, DatasetSpec, Plan, TrainingBatches, load_dataset, make_plan
+from monai_weaksup.data import (
+    Capacity,
+    DatasetSpec,
+    Plan,
+    TrainingBatches,
+    load_dataset,
+    make_plan,
+    unannotated_cases,
+)
 from monai_weaksup.data.audit import Audit
 from monai_weaksup.data.planning import DEFAULT_MINUTES
 from monai_weaksup.data.split import hold_out_patients
 from monai_weaksup.engines.handlers import TermHistory
+from monai_weaksup.engines.methods.catalogue import Ancestor
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, refuse_existing
 from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.workflows.budget import check_budget, steps_until
 from monai_weaksup.workflows.check import check_before_training
 from monai_weaksup.workflows.progress import Progress, silent
 from monai_weaksup.workflows.training_report import reporting_seconds, write_training_report
 from monai_weaksup.workflows.unfinished import UnfinishedRun
-
-_FEWEST_STEPS = 20
-_WARM_UP_STEPS = 3  # These compile kernels and choose algorithms, so they are not timed.
-_SAVING_SECONDS = 2
-_SAFETY = 0.96  # Later steps may be a little slower than the timed ones.
 
 
 def train(
@@ -53,6 +57,8 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     hold_out: float | None = None,
+    source: Path | str | None = None,
+    teacher: Path | str | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     overwrite: bool = False,
@@ -74,6 +80,8 @@ def train(
             bundle records. It is 10 unless `steps` is given.
         steps: Train for this many steps instead.
         hold_out: The share of the annotated patients to validate on, instead of training on them.
+        source: A trained bundle to fine-tune, which `--from` names. Its classes may differ.
+        teacher: A trained bundle to distil into a network of half its width.
         seed: Seeds the weights, the sampling and the choice of those patients.
         device: Where to train. None prefers a GPU.
         overwrite: Replace the files of a bundle at `out`, once the new one is complete. Other files stay.
@@ -88,12 +96,14 @@ def train(
             writing to `out`.
     """
     started = time.monotonic() if started is None else started
-    _check_budget(minutes, steps, seed)
+    check_budget(minutes, steps, seed)
     minutes = None if steps else minutes or DEFAULT_MINUTES
     out, device, unpaired = Path(out).resolve(), choose_device(device), list[str]()
     spec = load_dataset(dataset, on_unpaired=unpaired.append)
     spec = spec if hold_out is None else hold_out_patients(spec, hold_out, seed=seed)
-    run = UnfinishedRun(out, spec, (minutes and float(minutes), steps, seed, device.type))
+    ancestors = _read_ancestors(out, source=source, teacher=teacher)
+    lineage = {role: ancestor.fingerprint for role, ancestor in ancestors.items()}
+    run = UnfinishedRun(out, spec, (minutes and float(minutes), steps, seed, device.type, lineage))
     _check_destination(out, run, overwrite)
     with sole_training(out):
         if run.is_displacing:
@@ -102,14 +112,21 @@ def train(
                 stacklevel=2,
             )
         capacity, recorded = Capacity.of(device, minutes), run.plan
-        fresh = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity)
+        plans: dict[str, Any] = {role: ancestor.plan for role, ancestor in ancestors.items()}
+        fresh = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity, **plans)
         audit = check_before_training(
             spec, unpaired, lambda dataset: recorded or fresh(dataset), run_folder(out), minutes, progress
         )
         plan = audit.require_plan()
         if not run.is_trained:
             deadline = None if minutes is None or recorded else started + 60 * minutes
-            plan = _fit(run, spec, audit, run_folder(out), device, deadline, progress)
+            # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
+            options = {
+                f"{role}_dir": Path(root) for role, root in (("source", source), ("teacher", teacher)) if root
+            }
+            plan = _fit(
+                run, spec, audit, options | {"device": device, "run_dir": run_folder(out)}, deadline, progress
+            )
         _deliver(run, out, overwrite)
         write_training_report(out, spec, audit, run.read_history(), device=device, progress=progress)
         run.discard()
@@ -120,24 +137,26 @@ def _fit(
     run: UnfinishedRun,
     spec: DatasetSpec,
     audit: Audit,
-    run_dir: Path,
-    device: torch.device,
+    options: dict[str, Any],
     deadline: float | None,
     progress: Progress,
 ) -> Plan:
     """Train the run's bundle by the audit's plan, or for as many steps as fit before a `deadline`."""
-    with atomic_path(run_dir / "cases.txt") as cases:
-        cases.write_text("".join(f"{case.image}\n" for case in spec.cases if case.is_supervised), "utf-8")
-    plan = audit.require_plan()
-    done, batches = itertools.count(1), TrainingBatches(spec.cases, spec.classes, plan, run.cache_dir)
-    batches.prepare(lambda: progress("Preparing scans", next(done), len(batches.data)))
+    plan, done = audit.require_plan(), itertools.count(1)
+    batches = TrainingBatches(
+        spec.cases, spec.classes, plan, run.cache_dir, unannotated=unannotated_cases(spec, plan)
+    )
+    cases = [*batches.data, *batches.unannotated.cases]
+    with atomic_path(options["run_dir"] / "cases.txt") as listing:
+        listing.write_text("".join(f"{case.image}\n" for case in cases), "utf-8")
+    batches.prepare(lambda: progress("Preparing scans", next(done), len(cases)))
     run.forget_bundle()
     copy_template("constrained_unet" if batches.is_constrained else "scribble_unet", run.bundle)
-    # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
-    options = {"dataset_spec": spec, "device": device, "run_dir": run_dir, "cache_dir": run.cache_dir}
+    options = options | {"dataset_spec": spec, "cache_dir": run.cache_dir, "train#dataset": batches}
     if deadline is not None:
-        trial = _open(run.bundle, plan, options | {"train#handlers": [], "train#dataset": batches})
-        plan = replace(plan, steps=_steps_until(deadline, trial, partial(reporting_seconds, audit, plan)))
+        trial = _open(run.bundle, plan, options | {"train#handlers": [], "run_dir": run.bundle.parent})
+        steps = steps_until(deadline, trial.trainer, batches.period, partial(reporting_seconds, audit, plan))
+        plan = batches.plan = replace(plan, steps=steps)
     run.begin(plan)
 
     workflow = _open(run.bundle, plan, options)
@@ -151,6 +170,12 @@ def _fit(
     return plan
 
 
+def _read_ancestors(out: Path, **roots: Path | str | None) -> dict[str, Ancestor]:
+    if any(root and Path(root).resolve() == out for root in roots.values()):
+        raise InputError(f"{out} is the model to build on, and would be lost. Choose another place.")
+    return {role: ancestor for role, root in roots.items() if (ancestor := read_ancestor(root))}
+
+
 def _deliver(run: UnfinishedRun, out: Path, overwrite: bool) -> None:
     try:
         _check_destination(out, run, overwrite)  # Training takes long enough for something to have appeared.
@@ -159,16 +184,6 @@ def _deliver(run: UnfinishedRun, out: Path, overwrite: bool) -> None:
         run.discard()
         raise InputError(f"{error} The new model is in {rescued}.") from error
     copy_files(run.bundle, out)
-
-
-def _check_budget(minutes: float | None, steps: int | None, seed: int) -> None:
-    if minutes is not None and steps is not None:
-        raise InputError("Give either minutes or steps, not both.")
-    for name, value in (("minutes", minutes), ("steps", steps)):
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"The number of {name} must be above 0, got {value}.")
-    if not 0 <= seed < 2**32:
-        raise InputError(f"The seed must be from 0 to {2**32 - 1}, got {seed}.")
 
 
 def _check_destination(out: Path, run: UnfinishedRun, overwrite: bool) -> None:
@@ -206,33 +221,3 @@ def _run(workflow: ConfigWorkflow) -> None:
         if isinstance(error.__cause__, InputError | FloatingPointError | OSError):
             raise error.__cause__ from None
         raise
-
-
-def _steps_until(deadline: float, trial: ConfigWorkflow, reserve: Callable[[float], float]) -> int:
-    """Time a few steps of a workflow that is then thrown away, and return how many fit before `deadline`.
-
-    `reserve` gives the seconds to leave for the report, from those that a step takes.
-    """
-    trial_seconds = min(0.02 * (deadline - time.monotonic()), 8)
-    ends: list[float] = []
-
-    def record() -> None:
-        float(trial.trainer.state.output["loss"])  # Waits for a GPU to catch up.
-        ends.append(time.monotonic())
-        timed = ends[_WARM_UP_STEPS - 1 :]
-        is_fair = len(timed) > _WARM_UP_STEPS and (len(timed) - 1) % trial.train_dataset.period == 0
-        if is_fair and timed[-1] - timed[0] > trial_seconds:
-            trial.trainer.terminate()
-
-    trial.trainer.add_event_handler(Events.ITERATION_COMPLETED, record)
-    trial.trainer.run()
-    seconds_per_step = (ends[-1] - ends[_WARM_UP_STEPS - 1]) / (len(ends) - _WARM_UP_STEPS)
-    seconds_left = deadline - time.monotonic() - _SAVING_SECONDS - reserve(seconds_per_step)
-    steps = int(_SAFETY * seconds_left / seconds_per_step)
-    if steps < _FEWEST_STEPS:
-        warnings.warn(
-            f"Preparing the scans used up the time, so the model gets only {_FEWEST_STEPS} steps and will be "
-            "poor. Allow more minutes.",
-            stacklevel=3,
-        )
-    return max(steps, _FEWEST_STEPS)

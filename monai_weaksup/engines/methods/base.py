@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from monai_weaksup.losses import Context
 
 Batch = dict[str, Any]
-"""What `TrainingBatches` yields, on the trainer's device, with the run's `progress` from 0 to 1."""
+"""What `TrainingBatches` yields, on the trainer's device, with the run's `progress` and the step's `rng`."""
 
 Scores = tuple[Tensor, dict[str, Tensor]]
 """A loss, and the values to log by name."""

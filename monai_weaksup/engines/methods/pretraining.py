@@ -1,0 +1,120 @@
+"""Self-supervised tasks that take the first steps of a run, before any annotation is looked at."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from monai.losses import ContrastiveLoss
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from monai_weaksup.data import Plan
+from monai_weaksup.data.augmentation import random_appearance
+from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
+from monai_weaksup.engines.methods.perturbations import Deformation
+from monai_weaksup.engines.ranks import unwrapped
+from monai_weaksup.losses import Context
+
+PRETRAINING_SHARE = 0.2
+"""The share of the steps that a pre-training task takes by default."""
+
+_CROPS = 16
+_EMBEDDING = 64
+_HOLES_ACROSS = 6
+
+
+class Pretraining(TrainingMethod):
+    """Replace the objective, early in a run, by a loss on the output of one of the network's layers.
+
+    Args:
+        layer: That layer's name.
+        until: The progress at which the objective takes over.
+    """
+
+    def __init__(self, layer: str, until: float) -> None:
+        super().__init__()
+        self.layer, self.until = layer, until
+
+    def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        """Return what the network gets to see of some patches."""
+        raise NotImplementedError
+
+    def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
+        """Score the layer's `features` of what `view` has `shown` of `patches`."""
+        raise NotImplementedError
+
+    def attach(self, trainer: Any) -> None:
+        self._listen = unwrapped(trainer.network).get_submodule(self.layer).register_forward_hook
+
+    def prepare(self, batch: Batch) -> Batch:
+        if batch["progress"] >= self.until:
+            return batch
+        features: list[Tensor] = []
+
+        def keep(_layer: nn.Module, _inputs: object, output: Tensor) -> None:
+            features.append(output)
+            hook.remove()
+
+        hook = self._listen(keep)
+        images = batch.get("unannotated", batch)["guide"]
+        return batch | {"image": self.view(images, batch["rng"]), "features": features}
+
+    def score(self, context: Context, batch: Batch, rest: Callable[[Context], Scores]) -> Scores:
+        if "features" not in batch:
+            return rest(context)
+        loss = self.loss(batch["features"][0].float(), batch.get("unannotated", batch), batch["image"])
+        # Ranks wait for a gradient of every weight, also of those after the layer.
+        return loss + context.zero, {"pretraining": loss.detach()}
+
+
+class SimCLR(Pretraining):
+    """Teach the encoder which two of many small crops are views of one place (Chen et al. 2020).
+
+    Args:
+        plan: Describes the `DynUNet`.
+        temperature: Divides the cosines between views.
+        until: The progress at which the objective takes over.
+    """
+
+    def __init__(self, plan: Plan, *, temperature: float = 0.2, until: float = PRETRAINING_SHARE) -> None:
+        super().__init__("bottleneck", until)
+        self.plan, self.contrast, width = plan, ContrastiveLoss(temperature), plan.filters[-1]
+        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _EMBEDDING))
+
+    def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        shape, divisor = np.array(images.shape[2:]), np.array(self.plan.divisor)
+        size = np.maximum(shape // 2 // divisor, 1) * divisor
+        crops = [
+            images[index % len(images)][(..., *map(slice, start, start + size))]
+            for index, start in enumerate(rng.integers(shape - size + 1, size=(_CROPS, 3)))
+        ]
+        views = torch.stack([random_appearance(crop, rng, self.plan) for crop in crops * 2])
+        return Deformation(self.plan)(views, None, rng)
+
+    def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
+        return self.contrast(*self.head(features.flatten(2).mean(2)).chunk(2))
+
+
+class Inpainting(Pretraining):
+    """Teach the whole network to fill in blocks that were cut out of a patch (Pathak et al. 2016).
+
+    Args:
+        plan: Describes the `DynUNet`.
+        hidden: The share of the blocks that is cut out.
+        until: The progress at which the objective takes over.
+    """
+
+    def __init__(self, plan: Plan, *, hidden: float = 0.5, until: float = PRETRAINING_SHARE) -> None:
+        super().__init__(f"upsamples.{len(plan.filters) - 2}", until)
+        self.hidden, self.head = hidden, nn.Conv3d(plan.filters[0], plan.channels, 1)
+
+    def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        kept = torch.from_numpy(rng.random((len(images), 1, *[_HOLES_ACROSS] * 3)) >= self.hidden)
+        return images * F.interpolate(kept.to(images, non_blocking=True), images.shape[2:])
+
+    def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
+        holes = (shown == 0) & patches["mask"]
+        return ((self.head(features) - patches["guide"]).abs() * holes).sum() / holes.sum().clamp(min=1)
