@@ -75,6 +75,11 @@ class GatedCRFLoss(LocalPairwiseLoss):
         torch.Size([])
     """
 
+    def energy(self, affinity: Affinity, context: Context) -> Tensor:
+        if isinstance(affinity, LocalAffinity):
+            return affinity.potts_energy(context.logits)
+        return super().energy(affinity, context)
+
 
 class LaplacianLoss(LocalPairwiseLoss):
     """Penalise the squared difference between the predictions of neighbours that look alike.

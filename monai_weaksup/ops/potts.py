@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
+from monai_weaksup.ops.gradient import with_gradient
 
 
 def potts_energy(affinity: Affinity, probabilities: Tensor) -> Tensor:
@@ -24,7 +23,7 @@ def potts_energy(affinity: Affinity, probabilities: Tensor) -> Tensor:
     filtered = affinity(p)
     # The classes of W p add up to W 1, so the energy is (1 - p) . W p, with no pass for the degree.
     energy = torch.addcmul(filtered, filtered, p, value=-1).sum()
-    return _KnownGradient.apply(probabilities, energy, filtered)
+    return with_gradient(energy, probabilities, filtered, scale=-2)
 
 
 def laplacian_energy(affinity: Affinity, probabilities: Tensor) -> Tensor:
@@ -40,18 +39,4 @@ def laplacian_energy(affinity: Affinity, probabilities: Tensor) -> Tensor:
     p = probabilities.detach()
     filtered = affinity(p)
     residual = torch.addcmul(filtered, filtered.sum(1, keepdim=True), p, value=-1)  # (W - D) p
-    return _KnownGradient.apply(probabilities, -(p * residual).sum(), residual)
-
-
-class _KnownGradient(torch.autograd.Function):
-    """Give `value` the gradient `-2 * pull` with respect to `x`, so that backward filters nothing."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, value: Tensor, pull: Tensor) -> Tensor:
-        ctx.save_for_backward(pull)
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        (pull,) = ctx.saved_tensors
-        return pull * (-2 * upstream), None, None
+    return with_gradient(-(p * residual).sum(), probabilities, residual, scale=-2)

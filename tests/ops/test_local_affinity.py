@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from monai_weaksup.ops import LocalAffinity
+from monai_weaksup.ops import LocalAffinity, potts_energy
 from monai_weaksup.ops.local import cpu, op
 from monai_weaksup.ops.local.plain import filter_plain
 from monai_weaksup.ops.local.window import Window
@@ -81,9 +81,9 @@ def test_contrast_adds_up_over_image_channels():
 @pytest.mark.parametrize(
     ("shape", "radius", "classes", "channels"),
     [
-        ((23, 37, 61), (2, 2, 2), 3, 1),  # Several tiles along both axes.
+        ((23, 37, 61), (2, 2, 2), 3, 1),
         ((150, 131), (5, 5), 3, 1),
-        ((2, 20000), (1, 3), 3, 1),  # One row is larger than a tile.
+        ((2, 20000), (1, 3), 3, 1),  # One row is larger than the buffer.
         ((40, 33, 3), (2, 3, 0), 3, 1),  # Thick slices along the last axis.
         ((3, 9, 33), (1, 2, 2), 1, 1),
         ((3, 9, 33), (1, 2, 2), 30, 3),
@@ -107,11 +107,28 @@ def test_weights_are_accurate_at_every_contrast():
 def test_result_does_not_depend_on_threads_or_tiles(monkeypatch):
     x, image, mask = random_inputs((9, 21, 19))
     affinity = local_affinity(image, mask)
-    expected = affinity(x)
-    for threads, tile_voxels in itertools.product([1, 3], [1, 200, 1500]):
+    expected = affinity(x), affinity.potts_energy(x)
+    for threads, thinnest, floats in itertools.product([1, 9], [1, 4], [1, 20_000]):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        monkeypatch.setattr(cpu, "_TILE_VOXELS", tile_voxels)
-        assert torch.equal(affinity(x), expected)
+        monkeypatch.setattr(cpu, "_THINNEST", thinnest)
+        monkeypatch.setattr(cpu, "_BUFFER_FLOATS", floats)
+        assert_close((affinity(x), affinity.potts_energy(x)), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("shape", "classes", "channels", "scale"),
+    [((5, 9, 35), 3, 1, 1), ((21, 4), 3, 1, 1000), ((3, 4, 17), 30, 3, 3), ((6, 18), 39, 3, 3)],
+)
+def test_the_fused_energy_is_the_potts_energy_of_the_softmax(device, shape, classes, channels, scale):
+    x, image, mask = random_inputs(shape, classes=classes, channels=channels, device=device)
+    logits, affinity = (scale * x).requires_grad_(), local_affinity(image, mask)
+    ruled_out = logits.index_fill(1, torch.tensor([1], device=device), -math.inf)
+    fused = affinity.potts_energy(ruled_out.where(mask, math.nan))
+    expected = potts_energy(affinity, ruled_out.double().softmax(1)).float()
+    assert_close(fused, expected, rtol=1e-5, atol=0)
+    assert_close(*(torch.autograd.grad(3 * e, logits, retain_graph=True) for e in (fused, expected)))
+    assert affinity.potts_energy(logits.index_fill(1, torch.tensor([1], device=device), math.nan)).isnan()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -172,6 +189,7 @@ def test_operator_passes_opcheck(device, shape, masked):
     x, image, mask = random_inputs(shape, masked=masked, device=device)
     arguments = (x.requires_grad_(), image, mask, [1] * len(shape), [2.0] * len(shape), 0.3)
     torch.library.opcheck(op.local_filter, arguments)
+    torch.library.opcheck(op.local_potts, (x.detach(), *arguments[1:]))
 
 
 def test_radius_tolerates_spacing_rounded_by_a_header():

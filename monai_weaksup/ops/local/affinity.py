@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
-from monai_weaksup.ops.local.op import local_filter
+from monai_weaksup.ops.gradient import with_gradient
+from monai_weaksup.ops.local.op import local_filter, local_potts
 from monai_weaksup.ops.local.window import Window, check_positive
 from monai_weaksup.ops.spacing import check_spacing
 
@@ -58,14 +60,16 @@ class LocalAffinity(Affinity):
         self.sigma_intensity = float(sigma_intensity)
 
     def __call__(self, x: Tensor) -> Tensor:
-        self.check_grid(x, "x")
+        return local_filter(*self._arguments(x, "x"))
+
+    def potts_energy(self, logits: Tensor) -> Tensor:
+        """Return `potts_energy(self, logits.softmax(1))`, in fewer passes over memory."""
+        energy, gradient = local_potts(*self._arguments(logits.detach(), "logits"))
+        return with_gradient(energy, logits, gradient)
+
+    def _arguments(self, x: Tensor, name: str) -> tuple[Any, ...]:
+        self.check_grid(x, name)
         # Precision follows x alone, so that a guide left in double precision does not force the plain path.
         dtype = torch.promote_types(x.dtype, torch.float32)
-        return local_filter(
-            x.to(dtype),
-            self.image.to(dtype),
-            self.mask,
-            self.window.radius,
-            self.window.sigma,
-            self.sigma_intensity,
-        )
+        radius, sigma = self.window.radius, self.window.sigma
+        return x.to(dtype), self.image.to(dtype), self.mask, radius, sigma, self.sigma_intensity

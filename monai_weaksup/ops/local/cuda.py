@@ -1,113 +1,81 @@
-"""The local filter for CUDA, in Triton.
-
-Each program owns a run of consecutive voxels and a few classes, and gathers their sums in registers.
-Nothing is scattered, so there are no atomics and the result is deterministic.
-"""
+"""The local filter for CUDA: sizes and launches the Triton kernel in `gather.py`."""
 
 from __future__ import annotations
 
 import math
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
+from monai_weaksup.ops.local.gather import gather_kernel
+from monai_weaksup.ops.local.plain import potts_plain
 from monai_weaksup.ops.local.window import Window
 
-_VOXELS_PER_PROGRAM = 256
-_CLASSES_PER_PROGRAM = 8
+_WARPS = 4
+_MOST_CLASSES = 32  # Per program.
+_MOST_ROWS = 4
+_MOST_LOADS = 200  # In the unrolled loop, whose time to compile grows with their square.
+_MOST_HELD = 72  # The sums and intensities of a thread, which must fit in its registers.
 
 
 def filter_triton(
     x: Tensor, image: Tensor, mask: Tensor | None, window: Window, sigma_intensity: float
 ) -> Tensor:
     """Return `W x` in single precision. The arguments are those of `local_filter`, in 3D."""
-    batch, classes, *shape = x.shape
-    out = x.new_empty(x.shape)
-    class_block = min(triton.next_power_of_2(classes), _CLASSES_PER_PROGRAM)
-    grid = (batch * triton.cdiv(math.prod(shape), _VOXELS_PER_PROGRAM), triton.cdiv(classes, class_block))
-    # The window travels as numbers, because copying a table to the device would make the host wait.
-    *spatial_decay, intensity_decay = (
-        math.log2(math.e) / (2 * s**2) for s in (*window.sigma, sigma_intensity)
-    )
+    return _launch(x, image, mask, window, sigma_intensity, potts=False)[1]
+
+
+def potts_triton(
+    logits: Tensor, image: Tensor, mask: Tensor | None, window: Window, sigma_intensity: float
+) -> tuple[Tensor, Tensor]:
+    """Return the Potts energy and its gradient. The arguments are those of `local_potts`, in 3D."""
+    if logits.shape[1] > _MOST_CLASSES:  # No program sees all classes of a voxel.
+        return potts_plain(logits, image, mask, window, sigma_intensity, filter_triton)
+    energies, gradient = _launch(logits.softmax(1), image, mask, window, sigma_intensity, potts=True)
+    return energies.sum(), gradient
+
+
+def _launch(
+    x: Tensor, image: Tensor, mask: Tensor | None, window: Window, sigma_intensity: float, *, potts: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the energy of each thread and its gradient, or else no numbers and `W x`."""
+    batch, classes, depth, height, width = x.shape
+    reach_z, reach_y, reach_x = window.reach((depth, height, width))
+    passes = math.ceil(classes / _MOST_CLASSES)
+    per_pass = math.ceil(classes / passes)
+    rows = max(min(_MOST_HELD // (per_pass + image.shape[1]), _MOST_ROWS), 1)
+    unrolled = reach_y
+    if (rows + 2 * reach_y) * (per_pass + image.shape[1]) > _MOST_LOADS:
+        rows, unrolled = 1, 0
+    threads = 32 * _WARPS
+    programs = batch * math.ceil(depth * math.ceil(height / rows) * width / threads)
+    energies, out = x.new_empty((programs * threads if potts else 0,)), x.new_empty(x.shape)
+    # The window travels as numbers, because a table would have to be copied to the device.
+    *decays, intensity_decay = (math.log2(math.e) / (2 * s**2) for s in (*window.sigma, sigma_intensity))
     with torch.cuda.device_of(x):
-        filter_kernel[grid](
+        gather_kernel[programs, passes](
             out,
+            energies if potts else None,
             x.contiguous(),
             image.contiguous(),
             None if mask is None else mask.contiguous(),
             classes,
-            *shape,
-            *window.reach(shape),
-            *spatial_decay,
-            intensity_decay,
+            depth,
+            height,
+            width,
+            reach_z,
+            reach_y - unrolled,
+            reach_x,
+            *decays,
+            math.sqrt(intensity_decay),
             math.log2(window.total()),
+            UNROLLED_Y=unrolled,
+            CLASSES=per_pass,
             CHANNELS=image.shape[1],
-            CLASS_BLOCK=class_block,
-            VOXEL_BLOCK=_VOXELS_PER_PROGRAM,
-            enable_fp_fusion=True,
+            ROWS=rows,
+            THREADS=threads,
+            INDEX=tl.int32 if max(x.numel(), image.numel()) < 2**30 else tl.int64,
+            num_warps=_WARPS,
         )
-    return out
-
-
-# Told that sizes are multiples of 16, Triton widens the store and then reshuffles every weight through
-# shared memory to suit it. Leaving the sizes general also means that a new shape compiles nothing.
-@triton.jit(do_not_specialize=["classes", "depth", "height", "width", "reach_z", "reach_y", "reach_x"])
-def filter_kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types.
-    out,
-    values,
-    image,
-    mask,
-    classes,
-    depth,
-    height,
-    width,
-    reach_z,
-    reach_y,
-    reach_x,
-    decay_z,
-    decay_y,
-    decay_x,
-    decay_intensity,
-    log2_total,
-    CHANNELS: tl.constexpr,
-    CLASS_BLOCK: tl.constexpr,
-    VOXEL_BLOCK: tl.constexpr,
-):
-    """Fill one block of `out`. A decay times a squared difference is a base-2 exponent."""
-    voxels = tl.cast(depth, tl.int64) * height * width
-    blocks = tl.cdiv(voxels, VOXEL_BLOCK)
-    item = tl.program_id(0) // blocks
-    i = (tl.program_id(0) % blocks) * VOXEL_BLOCK + tl.arange(0, VOXEL_BLOCK)[None, :]
-    k = tl.program_id(1) * CLASS_BLOCK + tl.arange(0, CLASS_BLOCK)[:, None]
-    z = (i // width // height).to(tl.int32)
-    y = (i // width % height).to(tl.int32)
-    x = (i % width).to(tl.int32)
-    guide_at = image + item * CHANNELS * voxels + i
-    value_index = (item * classes + k) * voxels + i
-
-    valid = i < voxels
-    if mask is not None:
-        valid &= tl.load(mask + item * voxels + i, mask=valid, other=0) != 0
-
-    total = tl.zeros((CLASS_BLOCK, VOXEL_BLOCK), tl.float32)
-    for dz in range(-reach_z, reach_z + 1):
-        for dy in range(-reach_y, reach_y + 1):
-            row_valid = valid & (z + dz >= 0) & (z + dz < depth) & (y + dy >= 0) & (y + dy < height)
-            row_shift = (tl.cast(dz, tl.int64) * height + dy) * width
-            row_exponent = -log2_total - decay_z * dz * dz - decay_y * dy * dy
-            for dx in range(-reach_x, reach_x + 1):
-                shift = row_shift + dx
-                pair = row_valid & (x + dx >= 0) & (x + dx < width) & (i + shift != i)
-                if mask is not None:
-                    pair &= tl.load(mask + item * voxels + i + shift, mask=pair, other=0) != 0
-                contrast = tl.zeros((1, VOXEL_BLOCK), tl.float32)
-                for channel in tl.static_range(CHANNELS):
-                    here = tl.load(guide_at + channel * voxels, mask=valid, other=0.0)
-                    there = tl.load(guide_at + channel * voxels + shift, mask=pair, other=0.0)
-                    contrast += (there - here) * (there - here)
-                exponent = row_exponent - decay_x * dx * dx - decay_intensity * contrast
-                weight = tl.where(pair, tl.exp2(exponent), 0.0)
-                total += weight * tl.load(values + value_index + shift, mask=pair & (k < classes), other=0.0)
-    tl.store(out + value_index, total, mask=(i < voxels) & (k < classes))
+    return energies, out

@@ -1,4 +1,4 @@
-"""The local filter as a torch operator, which picks a kernel and is its own backward pass."""
+"""The local filter and its Potts energy as torch operators, which pick a kernel for the device."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from monai_weaksup.ops.local.cpu import filter_cpu
-from monai_weaksup.ops.local.plain import filter_plain
+from monai_weaksup.ops.local.cpu import filter_cpu, potts_cpu
+from monai_weaksup.ops.local.plain import filter_plain, potts_plain
 from monai_weaksup.ops.local.window import Window
 
-Kernel = Callable[[Tensor, Tensor, Tensor | None, Window, float], Tensor]
+
+class _Kernels(NamedTuple):
+    filter: Callable[[Tensor, Tensor, Tensor | None, Window, float], Tensor]
+    potts: Callable[[Tensor, Tensor, Tensor | None, Window, float], tuple[Tensor, Tensor]]
+
+
+_PLAIN = _Kernels(filter_plain, potts_plain)
 
 
 @torch.library.custom_op("monai_weaksup::local_filter", mutates_args=())
@@ -37,27 +43,53 @@ def local_filter(
         sigma: The spatial standard deviation per axis, in voxels.
         sigma_intensity: The standard deviation of intensity differences.
     """
-    if x.numel() == 0:
-        return x.new_empty(x.shape)
-    run = _kernel_for(x.device) if x.dtype == torch.float32 else filter_plain
+    run = _kernels_for(x).filter
+    return run(*_as_volumes(x, image, mask, radius, sigma), sigma_intensity).view(x.shape)
+
+
+@torch.library.custom_op("monai_weaksup::local_potts", mutates_args=())
+def local_potts(
+    logits: Tensor,
+    image: Tensor,
+    mask: Tensor | None,
+    radius: Sequence[int],
+    sigma: Sequence[float],
+    sigma_intensity: float,
+) -> tuple[Tensor, Tensor]:
+    """Return `sum_ij W_ij (1 - p_i . p_j)` for `p = softmax(logits)`, and its gradient in the logits.
+
+    The kernels take both from `W p` while it is at hand, which saves several passes over memory. The
+    arguments are those of `local_filter`, and the results are constants.
+    """
+    run = _kernels_for(logits).potts
+    energy, gradient = run(*_as_volumes(logits, image, mask, radius, sigma), sigma_intensity)
+    return energy, gradient.view(logits.shape)
+
+
+def _as_volumes(
+    x: Tensor, image: Tensor, mask: Tensor | None, radius: Sequence[int], sigma: Sequence[float]
+) -> tuple[Tensor, Tensor, Tensor | None, Window]:
+    """The kernels know only volumes, and a 2D image is a volume of one plane."""
     if x.ndim == 5:
-        return run(x, image, mask, Window(tuple(radius), tuple(sigma)), sigma_intensity)
-    # The kernels know only volumes, and a 2D image is a volume of one plane.
+        return x, image, mask, Window(tuple(radius), tuple(sigma))
     mask = None if mask is None else mask.unsqueeze(2)
-    window = Window((0, *radius), (1.0, *sigma))
-    return run(x.unsqueeze(2), image.unsqueeze(2), mask, window, sigma_intensity).squeeze(2)
+    return x.unsqueeze(2), image.unsqueeze(2), mask, Window((0, *radius), (1.0, *sigma))
+
+
+def _kernels_for(x: Tensor) -> _Kernels:
+    return _fastest_kernels(x.device) if x.dtype == torch.float32 and x.numel() else _PLAIN
 
 
 @cache
-def _kernel_for(device: torch.device) -> Kernel:
-    """Return the fastest single-precision kernel that works on `device`."""
+def _fastest_kernels(device: torch.device) -> _Kernels:
+    """Return the fastest single-precision kernels that work on `device`."""
     if device.type == "cpu":
-        return filter_cpu
+        return _Kernels(filter_cpu, potts_cpu)
     if device.type == "cuda" and find_spec("triton") is not None:
         # An installed Triton still needs a C compiler and a GPU that it supports, and only a launch tells.
         probe = torch.zeros(1, 1, 2, 2, 2, dtype=torch.float32, device=device)
         try:
-            from monai_weaksup.ops.local.cuda import filter_triton
+            from monai_weaksup.ops.local.cuda import filter_triton, potts_triton
 
             filter_triton(probe, probe, None, Window((1, 1, 1), (1.0, 1.0, 1.0)), 1.0)
         except Exception as error:
@@ -65,12 +97,17 @@ def _kernel_for(device: torch.device) -> Kernel:
                 f"Triton failed on {device}, so the slower plain filter runs: {error}", stacklevel=1
             )
         else:
-            return filter_triton
-    return filter_plain
+            return _Kernels(filter_triton, potts_triton)
+    return _PLAIN
+
+
+@local_potts.register_fake
+def _fake_potts(logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return logits.new_empty(()), logits.new_empty(logits.shape)
 
 
 @local_filter.register_fake
-def _fake(x: Tensor, *_: Any) -> Tensor:
+def _fake_filter(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -27,6 +27,21 @@ def filter_plain(
         out[here].addcmul_(weight, x[there])
         out[there].addcmul_(weight, x[here])
     return out if mask is None else out.masked_fill_(~mask, 0)
+
+
+def potts_plain(
+    logits: Tensor,
+    image: Tensor,
+    mask: Tensor | None,
+    window: Window,
+    sigma_intensity: float,
+    run_filter: Callable[..., Tensor] = filter_plain,
+) -> tuple[Tensor, Tensor]:
+    """Return the Potts energy and its gradient, from any filter. The arguments are those of `local_potts`."""
+    p = (logits if mask is None else logits.where(mask, 0)).softmax(1).contiguous()
+    filtered = run_filter(p, image, mask, window, sigma_intensity)
+    agreement = (p * filtered).sum(1, keepdim=True)
+    return ((1 - p) * filtered).sum(), 2 * p * (agreement - filtered)
 
 
 def _overlap(shape: Sequence[int], offset: Sequence[int]) -> tuple[slice, ...]:

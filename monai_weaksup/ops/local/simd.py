@@ -4,7 +4,7 @@ A block is a few rows of `LANES` single-precision values that live in registers.
 would keep a window's running sums in memory and call a scalar `exp`. The vectors here are LLVM's generic
 ones, which it splits into whatever the processor has: AVX-512, AVX2, SSE or NEON.
 
-Blocks support `+`, `-` and `*`. A number, or a block of one row, is broadcast to the other's rows.
+Blocks support `+`, `-`, `*` and `/`. A number, or a block of one row, is broadcast to the other's rows.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-# Two registers a row. More would share the loop's overhead further, but spill on processors with few.
-LANES = 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
+LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_INDEX = ir.IntType(32)
+_INTEGERS = ir.VectorType(_INDEX, LANES)
 _FUSE = ("contract",)  # Allows fused multiply-add, and no reordering.
 
 _LOWEST_EXPONENT = -64.0  # Keeps products clear of subnormal numbers, which are slow on many processors.
-_ROUNDER = 1.5 * 2**23 + 127  # Adding it rounds to an integer, and puts that plus 127 in the low bits.
+_ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, and puts that in the low bits.
 _EXP2_COEFFICIENTS = (0.00958285, 0.05590643, 0.24024099, 0.69312419, 1.0)  # Minimax on [-1/2, 1/2].
 
 
@@ -56,7 +56,7 @@ def zeros(_: Any, rows: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, rows: Any, start: Any) -> Any:
-    """Return `array[rows, start : start + LANES]` of a contiguous float32 matrix. Bounds are not checked."""
+    """Return `array[start + row :][:LANES]` for each offset in the tuple `rows`. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointers = _pointers(context, builder, array, *arguments)
@@ -78,6 +78,32 @@ def store(_: Any, array: Any, rows: Any, start: Any, block: Any) -> Any:
 
 
 @intrinsic
+def load_where(_: Any, array: Any, start: Any, flags: Any) -> Any:
+    """Return one row from `start`, reading the lanes in which `flags` is positive. The others are zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        at, lanes = _address(context, builder, array, *arguments[:2]), _positive(builder, arguments[2])
+        return cgutils.pack_array(
+            builder, [_call(builder, "load", _FLOATS, at, _INDEX(4), lanes, _FLOATS(0.0))]
+        )
+
+    return flags(array, start, flags), generate
+
+
+@intrinsic
+def store_first(_: Any, array: Any, start: Any, block: Any, count: Any) -> Any:
+    """Write the first `count` lanes of a block of one row, or all of them if there are fewer."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        (limit,) = _broadcast(context, builder, count, arguments[3], 1)
+        lanes = builder.fcmp_ordered("<", _FLOATS([float(lane) for lane in range(LANES)]), limit)
+        at, row = _address(context, builder, array, *arguments[:2]), builder.extract_value(arguments[2], 0)
+        _call(builder, "store", ir.VoidType(), row, at, _INDEX(4), lanes)
+
+    return types.void(array, start, block, count), generate
+
+
+@intrinsic
 def sum_rows(_: Any, block: Any) -> Any:
     """Add up the rows of `block` into a block of one row."""
 
@@ -86,6 +112,28 @@ def sum_rows(_: Any, block: Any) -> Any:
         return cgutils.pack_array(builder, [reduce(lambda a, b: builder.fadd(a, b, flags=_FUSE), rows)])
 
     return _Block(1)(block), generate
+
+
+@intrinsic
+def sum_lanes(_: Any, block: Any) -> Any:
+    """Add up the first row of `block` into a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        row = builder.extract_value(arguments[0], 0)
+        return reduce(builder.fadd, [builder.extract_element(row, _INDEX(lane)) for lane in range(LANES)])
+
+    return types.float32(block), generate
+
+
+@intrinsic
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    """Return the larger of two blocks of one size in each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(*(cgutils.unpack_tuple(builder, block) for block in arguments), strict=True)
+        return cgutils.pack_array(builder, [_at_least(builder, *pair) for pair in pairs])
+
+    return left(left, right), generate
 
 
 @intrinsic
@@ -100,30 +148,43 @@ def exp2(_: Any, block: Any) -> Any:
 
 
 def _exp2(builder: Any, x: Any) -> Any:
-    """Split `x` into an integer, which becomes a float's exponent, and a fraction for a polynomial."""
-    lowest, rounder = _FLOATS(_LOWEST_EXPONENT), _FLOATS(_ROUNDER)
-    x = builder.select(builder.fcmp_ordered("<", x, lowest), lowest, x)
+    """Split `x` into an integer, which is added to a float's exponent, and a fraction for a polynomial."""
+    x, rounder = _at_least(builder, x, _FLOATS(_LOWEST_EXPONENT)), _FLOATS(_ROUNDER)
     rounded = builder.fadd(x, rounder)
     fraction = builder.fsub(x, builder.fsub(rounded, rounder))
-    power = builder.bitcast(builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS(23)), _FLOATS)
+    whole = builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS(23))
     polynomial = _FLOATS(_EXP2_COEFFICIENTS[0])
     for coefficient in _EXP2_COEFFICIENTS[1:]:
         product = builder.fmul(polynomial, fraction, flags=_FUSE)
         polynomial = builder.fadd(product, _FLOATS(coefficient), flags=_FUSE)
-    return builder.fmul(polynomial, power)
+    return builder.bitcast(builder.add(builder.bitcast(polynomial, _INTEGERS), whole), _FLOATS)
+
+
+def _at_least(builder: Any, x: Any, lowest: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, lowest), lowest, x)
+
+
+def _positive(builder: Any, block: Any) -> Any:
+    return builder.fcmp_ordered(">", builder.extract_value(block, 0), _FLOATS(0.0))
+
+
+def _call(builder: Any, access: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.masked.{access}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    if (array_type.dtype, array_type.layout) != (types.float32, "C"):
+        raise TypeError(f"Blocks are stored in contiguous float32 arrays, got {array_type}.")
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
 
 
 def _pointers(context: Any, builder: Any, array_type: Any, array: Any, rows: Any, start: Any) -> list[Any]:
-    """Return the address of `array[row, start]` for each row."""
-    if (array_type.dtype, array_type.ndim, array_type.layout) != (types.float32, 2, "C"):
-        raise TypeError(f"Blocks are stored in contiguous float32 matrices, got {array_type}.")
-    matrix = context.make_array(array_type)(context, builder, array)
-    return [
-        builder.bitcast(
-            cgutils.get_item_pointer(context, builder, array_type, matrix, [row, start]), _FLOATS.as_pointer()
-        )
-        for row in cgutils.unpack_tuple(builder, rows)
-    ]
+    """Return the address of `array.flat[start + row]` for each row."""
+    first = _address(context, builder, array_type, array, start)
+    offsets = cgutils.unpack_tuple(builder, rows)
+    return [builder.bitcast(builder.gep(first, [row]), _FLOATS.as_pointer()) for row in offsets]
 
 
 def _broadcast(context: Any, builder: Any, kind: Any, value: Any, rows: int) -> list[Any]:
@@ -131,7 +192,7 @@ def _broadcast(context: Any, builder: Any, kind: Any, value: Any, rows: int) -> 
     if isinstance(kind, _Block):
         return cgutils.unpack_tuple(builder, value) * (rows // kind.rows)
     number = context.cast(builder, value, kind, types.float32)
-    first_lane = builder.insert_element(_FLOATS(None), number, ir.IntType(32)(0))
+    first_lane = builder.insert_element(_FLOATS(None), number, _INDEX(0))
     return [builder.shuffle_vector(first_lane, first_lane, _INTEGERS(None))] * rows
 
 
@@ -163,3 +224,4 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

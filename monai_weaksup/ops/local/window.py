@@ -59,6 +59,13 @@ class Window:
         """Return the radius cut down to the offsets that fit in an image of this spatial shape."""
         return tuple(min(radius, size - 1) for radius, size in zip(self.radius, shape, strict=True))
 
+    def transpose(self, first: int, second: int) -> Window:
+        """Return the window for an image with two spatial axes swapped."""
+        radius, sigma = list(self.radius), list(self.sigma)
+        radius[first], radius[second] = radius[second], radius[first]
+        sigma[first], sigma[second] = sigma[second], sigma[first]
+        return Window(tuple(radius), tuple(sigma))
+
     def neighbours(self, shape: Sequence[int]) -> Iterator[tuple[tuple[int, ...], float]]:
         """Yield each offset `d` that fits in an image of this spatial shape, and `log(G(d) / sum_d G(d))`."""
         log_total = math.log(self.total())
