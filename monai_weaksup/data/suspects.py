@@ -11,9 +11,9 @@ from monai_weaksup.ops.mixture import upper_posterior
 FEWEST_CASES = 10
 """How many annotations of a class, and of one kind, it takes to know what is usual."""
 
-_TIMES_USUAL, _ABOVE_USUAL = 1.5, 0.1
+_DEVIATIONS, _ABOVE_USUAL = 2.5, 0.1
 _LOSS_FLOOR = 0.05  # Keeps the logarithm from spreading out the losses that are nearly zero.
-_HOPELESS = 3  # In usual losses. Worse ones would take a Gaussian for themselves, and hide the milder.
+_HOPELESS = 1.5  # Times the bar. Worse losses would take a Gaussian for themselves, and hide the milder ones.
 
 
 class Suspect(NamedTuple):
@@ -37,8 +37,9 @@ class Suspect(NamedTuple):
 def find_suspects(tally: np.ndarray, is_full_mask: np.ndarray) -> list[Suspect]:
     """Split each foreground class's annotations by a mixture of two Gaussians on their log loss.
 
-    A mixture finds two groups in clean data too. So a suspect's loss must also be 1.5 times the usual one,
-    and 0.1 above it. Full masks and strokes are judged apart, since strokes are far easier to agree with.
+    A mixture finds two groups in clean data too. So a suspect's loss must also be 0.1 above the usual one,
+    and 2.5 standard deviations above it on the log scale. Full masks and strokes are judged apart, since
+    strokes are far easier to agree with.
 
     Args:
         tally: `(cases, channels, 4)`, summed over patches: the voxels that are both annotated and predicted
@@ -57,15 +58,20 @@ def find_suspects(tally: np.ndarray, is_full_mask: np.ndarray) -> list[Suspect]:
             sizes, errors = np.stack([drawn + found, drawn + found - 2 * both])[:, cases] / patches[cases]
             # Small structures have a poor Dice however well they are drawn.
             losses = errors / np.maximum(sizes, np.median(sizes) / 2)
-            usual = np.median(losses[~_stand_out(losses, np.median(losses))])
-            logs = np.log(losses + _LOSS_FLOOR).clip(max=np.log(_HOPELESS * (usual + _LOSS_FLOOR)))
-            posterior = upper_posterior(logs)
+            usual, bar = _limits(losses[losses <= _limits(losses)[1]])
+            posterior = upper_posterior(np.log(losses.clip(max=_HOPELESS * bar) + _LOSS_FLOOR))
             suspects += [
-                Suspect(int(cases[i]), channel, float(losses[i]), float(usual), float(posterior[i]))
-                for i in np.flatnonzero((posterior > 0.5) & _stand_out(losses, usual))
+                Suspect(int(cases[i]), channel, float(losses[i]), usual, float(posterior[i]))
+                for i in np.flatnonzero((posterior > 0.5) & (losses > bar))
             ]
     return sorted(suspects, key=lambda suspect: -suspect.loss)
 
 
-def _stand_out(losses: np.ndarray, usual: float) -> np.ndarray:
-    return losses > max(_TIMES_USUAL * usual, usual + _ABOVE_USUAL)
+def _limits(losses: np.ndarray) -> tuple[float, float]:
+    """Return the usual loss, and the highest that is not remarkable.
+
+    The spread is that of the better half, in which mistakes are rare.
+    """
+    good, usual = np.quantile(losses, [0.16, 0.5]) + _LOSS_FLOOR
+    bar = max(usual * (usual / good) ** _DEVIATIONS, usual + _ABOVE_USUAL)
+    return float(usual - _LOSS_FLOOR), float(bar - _LOSS_FLOOR)

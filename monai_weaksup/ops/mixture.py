@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 _ROUNDS = 30
 _NARROWEST = 0.05  # Keeps a component from collapsing onto one value.
@@ -11,8 +11,6 @@ _NARROWEST = 0.05  # Keeps a component from collapsing onto one value.
 
 def upper_posterior(values: np.ndarray) -> np.ndarray:
     """Return each value's probability of belonging to the higher of two Gaussians, fitted by EM.
-
-    The probability never falls as the value rises, although the wider Gaussian wins in both far tails.
 
     Args:
         values: `(N,)`, on a scale on which differences below 0.05 mean nothing.
@@ -22,7 +20,7 @@ def upper_posterior(values: np.ndarray) -> np.ndarray:
         shares = np.stack([1 - upper, upper]) + 1e-9
         sizes = shares.sum(1, keepdims=True)
         means = (shares * values).sum(1, keepdims=True) / sizes
-        spreads = np.sqrt((shares * (values - means) ** 2).sum(1, keepdims=True) / sizes + _NARROWEST**2)
-        low, high = np.log(sizes) + stats.norm.logpdf(values.clip(*np.sort(means[:, 0])), means, spreads)
+        variances = (shares * (values - means) ** 2).sum(1, keepdims=True) / sizes + _NARROWEST**2
+        low, high = np.log(sizes) - (np.log(variances) + (values - means) ** 2 / variances) / 2
         upper = special.expit(high - low)
-    return upper
+    return upper if means[0] <= means[1] else 1 - upper

@@ -108,7 +108,7 @@ def find_report(root: Path) -> tuple[Path, list[str]]:
     scores = json.loads((folder / SCORES).read_bytes())["summary"] if (folder / SCORES).exists() else []
     if count := len({row["case"] for row in _read_suspects(folder) or ()}):
         cases = f"{count} case{'s' * (count > 1)}"
-        scores.append(f"The annotations of {cases} are probably wrong. See {folder / SUSPECTS}.")
+        scores.append(f"The annotations of {cases} are probably wrong. The report lists them.")
     return folder / REPORT, scores
 
 

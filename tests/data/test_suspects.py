@@ -26,10 +26,10 @@ def test_the_mixture_finds_the_true_posterior():
 
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=30))
-def test_a_higher_value_is_never_less_suspect(values):
-    posterior = upper_posterior(np.sort(values))
-    assert np.isfinite(posterior).all()
-    assert (np.diff(posterior) > -1e-6).all()
+def test_the_upper_group_has_the_higher_mean(values):
+    upper = upper_posterior(np.array(values))
+    assert ((upper >= 0) & (upper <= 1)).all()
+    assert upper @ (values - np.mean(values)) > -1e-3
 
 
 @pytest.mark.parametrize(("usual", "spread"), [(0, 0), (0.005, 0.8), (0.12, 0.15), (0.6, 0.1)])
@@ -42,6 +42,13 @@ def test_mild_mistakes_are_found_beside_gross_ones(mild, gross):
     losses = np.repeat([0.3, 0.9, 0.12], [mild, gross, 70])
     losses *= np.random.default_rng(mild).uniform(0.9, 1.1, len(losses))
     assert named(tally_of(losses)) == set(range(mild + gross))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_among_widely_spread_losses_only_the_far_ones_are_suspect(seed):
+    losses = np.append([0.95] * 12, (0.2 * np.random.default_rng(seed).lognormal(0, 0.4, 100)).clip(max=0.7))
+    assert set(range(12)) <= named(tally_of(losses))
+    assert len(named(tally_of(losses))) <= 12 + 10
 
 
 def test_few_cases_are_not_judged():
