@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -105,7 +107,7 @@ def train(
     lineage = {role: ancestor.fingerprint for role, ancestor in ancestors.items()}
     run = UnfinishedRun(out, spec, (minutes and float(minutes), steps, seed, device.type, lineage))
     _check_destination(out, run, overwrite)
-    with sole_training(out):
+    with sole_training(out), _plain_errors():
         if run.is_displacing:
             warnings.warn(
                 f"The unfinished training of {out} had other data or options, so this one starts afresh.",
@@ -165,7 +167,7 @@ def _fit(
     )
     history = workflow.trainer.remembered["history"] = TermHistory()
     history.attach(workflow.trainer)
-    _run(workflow)
+    workflow.run()
     run.end(history)
     return plan
 
@@ -213,10 +215,11 @@ def _open(bundle: Path, plan: Plan, options: dict[str, Any]) -> ConfigWorkflow:
     return workflow
 
 
-def _run(workflow: ConfigWorkflow) -> None:
-    """Run a workflow, and dig out the errors meant for users, which MONAI wraps in its own."""
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Dig out the errors meant for users, which MONAI's workflows wrap in their own."""
     try:
-        workflow.run()
+        yield
     except RuntimeError as error:
         if isinstance(error.__cause__, InputError | FloatingPointError | OSError):
             raise error.__cause__ from None

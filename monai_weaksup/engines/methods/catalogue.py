@@ -104,13 +104,13 @@ def make_methods(
         if name in _PRETRAINING:
             return _PRETRAINING[name](plan)
         if name in RECIPES:
-            return self_training(RECIPES[name], network, plan, teacher)
+            return follow_recipe(RECIPES[name], network, plan, teacher)
         raise InputError(f"The plan names the unknown method '{name}'. Upgrade monai_weaksup.")
 
     return [make(name) for name in plan.methods]
 
 
-def self_training(
+def follow_recipe(
     recipe: Recipe, network: nn.Module, plan: Plan, model: Ancestor | None = None
 ) -> SelfTraining:
     """Put a recipe together. The teacher is a frozen `model`, or else follows `network`."""

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.transforms import CutMix, CutOut, MixUp
+from scipy import ndimage
+from torch import nn
+
+from monai_weaksup.data import Plan
+from monai_weaksup.engines import ObjectiveTrainer
+from monai_weaksup.engines.methods import CopyPaste, Deformation, Mixing, Recipe, Teacher, follow_recipe
+from monai_weaksup.engines.methods.perturbations import zoom
+from monai_weaksup.losses import Objective, PartialCrossEntropyLoss
+
+PLAN, THICK = Plan(), Plan(spacing=(8, 1, 1))
+PERTURBATIONS = [CopyPaste(), Deformation(PLAN), *map(Mixing, (CutMix, CutOut, MixUp))]
+
+
+@given(st.sampled_from(PERTURBATIONS), st.integers(0, 999), st.integers(1, 3))
+def test_a_perturbation_moves_image_and_target_alike_and_can_be_replayed(perturb, seed, count):
+    torch.manual_seed(seed)
+    own, annotated = torch.rand(2, count, 1, 6, 9, 7) * torch.tensor([1, 3]).view(2, 1, 1, 1)
+    before = own.clone(), annotated.clone()
+    first, second = (perturb(own, annotated, np.random.default_rng(seed)) for _ in range(2))
+    assert first.shape == own.shape
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first[:, 1], 3 * first[:, 0])
+    torch.testing.assert_close((own, annotated), before)
+
+
+def test_copy_paste_goes_both_ways_with_a_box_of_two_thirds():
+    mixed = CopyPaste()(torch.zeros(20, 1, 6, 9, 12), torch.ones(20, 1, 6, 9, 12), np.random.default_rng(0))
+    assert set(mixed.sum((1, 2, 3, 4)).tolist()) == {4 * 6 * 8, 6 * 9 * 12 - 4 * 6 * 8}
+
+
+def test_thick_slices_are_never_blended():
+    slices = torch.arange(1.0, 6).view(1, 1, 5, 1, 1).expand(8, 1, 5, 16, 16)
+    bent = Deformation(THICK)(torch.cat([slices, torch.ones_like(slices)], 1), None, np.random.default_rng(0))
+    torch.testing.assert_close(bent[:, :1], slices * bent[:, 1:], atol=1e-4, rtol=0)
+
+
+def test_zoom_matches_scipy():
+    image, centre = torch.rand(1, 1, 7, 10, 13), np.array([3, 4.5, 6])
+    expected = ndimage.affine_transform(image[0, 0], np.full(3, 0.8), offset=0.2 * centre, order=1)
+    np.testing.assert_allclose(zoom(image, 1.25, PLAN)[0, 0], expected, atol=1e-5)
+
+
+def test_a_teacher_is_the_plain_mean_of_its_first_students_and_then_forgets():
+    student = nn.Conv3d(1, 2, 1)
+    teacher, seen = Teacher(student, PLAN, memory=0.75), []
+    for step, value in enumerate([4.0, 8, 0, 4, 8], start=1):
+        nn.init.constant_(student.bias, value)
+        teacher.follow(student, step)
+        seen.append(teacher.network.bias[0].item())
+    assert seen == pytest.approx([4, 6, 4, 4, 5])
+
+
+def test_a_teachers_classes_are_reordered_and_the_rest_is_background():
+    network = nn.Conv3d(1, 4, 1)
+    network.bias.data = torch.tensor([0.1, 0.2, 0.3, 0.4]).log()
+    teacher = Teacher(network, PLAN, channels=[0, 3, 1], zooms=(0.8, 1, 1.2))
+    expected = torch.tensor([0.4, 0.4, 0.2]).view(1, 3, 1, 1, 1).expand(1, 3, 6, 6, 6)
+    torch.testing.assert_close(teacher(torch.zeros(1, 1, 6, 6, 6)), expected)
+
+
+def train_on_background():
+    plan, network = Plan(steps=40), nn.Conv3d(1, 2, 1)
+    network.bias.data = torch.tensor([9.0, 0])
+    image, label = torch.rand(1, 1, 4, 4, 4), torch.zeros(1, 1, 4, 4, 4, dtype=torch.long)
+    patches = {"image": image, "guide": image, "mask": image > 0.5}
+    trainer = ObjectiveTrainer(
+        device="cpu",
+        plan=plan,
+        train_data_loader=[{"image": image, "label": label, "propagated": label, "unannotated": patches}]
+        * 40,
+        network=network,
+        optimizer=torch.optim.SGD(network.parameters(), 0.1),
+        objective=Objective({"strokes": PartialCrossEntropyLoss()}),
+        methods=[follow_recipe(Recipe(), network, plan)],
+    )
+    trainer.run()
+    return trainer.state.output["terms"], patches["mask"].sum()
+
+
+def test_pseudo_labels_are_counted_inside_the_scan_and_a_dead_class_is_named():
+    with pytest.warns(UserWarning, match="no unannotated voxel was taken for 'foreground'"):
+        logged, inside = train_on_background()
+    assert (logged["pseudo-labels/background"], logged["pseudo-labels/foreground"]) == (inside, 0)
