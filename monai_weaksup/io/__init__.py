@@ -4,7 +4,7 @@ from monai_weaksup.io.channels import channel_paths, numbered_channels
 from monai_weaksup.io.checks import MAX_VOXELS
 from monai_weaksup.io.dicom.identity import referenced_series, scan_attribute
 from monai_weaksup.io.formats import Format, require_format, scan_name
-from monai_weaksup.io.markups import Region, Stroke, read_markups, write_boxes
+from monai_weaksup.io.markups import Region, Stroke, read_markups, write_boxes, write_points
 from monai_weaksup.io.outputs import atomic_path, refuse_existing
 from monai_weaksup.io.reading import (
     read_channels,
@@ -51,5 +51,6 @@ __all__ = [
     "stored_files",
     "write_boxes",
     "write_labels",
+    "write_points",
     "write_volume",
 ]

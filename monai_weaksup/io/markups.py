@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,27 +71,47 @@ def write_boxes(path: Path, boxes: Iterable[tuple[str, Grid]]) -> None:
         path: A `.mrk.json` file.
         boxes: Each box's name, and the voxels that it encloses up to their outer faces.
     """
-    content = {"@schema": _SCHEMA, "markups": [_roi(name, grid) for name, grid in boxes]}
+    _write(path, [_roi(name, grid) for name, grid in boxes])
+
+
+def write_points(path: Path, name: str, points: Mapping[str, Sequence[float]]) -> None:
+    """Write a list of points, atomically.
+
+    Args:
+        path: A `.mrk.json` file.
+        name: The list's name.
+        points: Each point's position in RAS mm, by its label.
+    """
+    placed = [_control_point(number, *point) for number, point in enumerate(points.items(), start=1)]
+    _write(path, [_markup("Fiducial", name) | {"controlPoints": placed}])
+
+
+def _write(path: Path, markups: list[dict[str, Any]]) -> None:
     with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=2), encoding="utf-8")
+        temporary.write_text(json.dumps({"@schema": _SCHEMA, "markups": markups}, indent=2), encoding="utf-8")
+
+
+def _markup(kind: str, name: str) -> dict[str, Any]:
+    return {"type": kind, "name": name, "coordinateSystem": "LPS", "coordinateUnits": "mm"}
+
+
+def _control_point(number: int, label: str, ras: Sequence[float]) -> dict[str, Any]:
+    position = (_RAS_TO_LPS @ ras).tolist()
+    return {"id": str(number), "label": label, "position": position, "positionStatus": "defined"}
 
 
 def _roi(name: str, grid: Grid) -> dict[str, Any]:
     shape = np.array(grid.shape)
-    centre = (_RAS_TO_LPS @ apply_affine(grid.affine, (shape - 1) / 2)).tolist()
+    centre = _control_point(1, name, apply_affine(grid.affine, (shape - 1) / 2))
     axes = _RAS_TO_LPS @ grid.affine[:3, :3] / grid.spacing
     axes[:, 2] *= np.sign(np.linalg.det(axes))  # The same box, but its orientation is a rotation.
-    return {
-        "type": "ROI",
-        "name": name,
-        "coordinateSystem": "LPS",
-        "coordinateUnits": "mm",
+    return _markup("ROI", name) | {
         "roiType": "Box",
-        "center": centre,
+        "center": centre["position"],
         "orientation": axes.ravel().tolist(),
         "size": (shape * grid.spacing).tolist(),
         "insideOut": False,
-        "controlPoints": [{"id": "1", "label": name, "position": centre, "positionStatus": "defined"}],
+        "controlPoints": [centre],
     }
 
 
