@@ -11,9 +11,11 @@ from torch import Tensor
 from monai_weaksup.losses.context import Boxes, Context, Term
 from monai_weaksup.losses.penalties import Penalty, QuadraticPenalty, penalise
 from monai_weaksup.ops.boxes import BoxOnGrid, holds_box, place_box
+from monai_weaksup.ops.transfer import send
 
 _THINNEST_SLAB = 3  # In voxels, which allows for rotation and for a box that is slightly loose.
 _MOST_SLABS = 8
+_NEGLIGIBLE = -50.0  # The logarithm of a share that changes no sum.
 
 
 class BoxLoss(Term):
@@ -48,28 +50,33 @@ class BoxLoss(Term):
         return self.evaluate(Context(logits, mask=mask, boxes=boxes, progress=progress))
 
     def evaluate(self, context: Context) -> Tensor:
-        boxes, logs = context.boxes, context.log_probabilities
+        boxes = context.boxes
         if boxes is None or not len(boxes.item):
             return context.zero
+        logs = context.log_probabilities
         mask = torch.ones_like(logs[:, :1], dtype=torch.bool) if context.mask is None else context.mask.bool()
         owners = list(zip(boxes.item.tolist(), boxes.channel.tolist(), strict=True))
-        affines = boxes.affine.numpy(force=True)
-        placed = [place_box(affine, logs.shape[2:], logs.device) for affine in affines]
-        cover = torch.zeros_like(logs, dtype=torch.int16)
-        boxed = torch.zeros(*logs.shape[:2], *[1] * (logs.ndim - 2), dtype=torch.bool, device=logs.device)
+        affines, shape = boxes.affine.numpy(force=True), logs.shape[2:]
+        placed = [place_box(affine, shape, logs.device) for affine in affines]
+        cover = torch.ones_like(logs, dtype=torch.int16)
+        for owner in set(owners):
+            cover[owner].zero_()
         for owner, box in zip(owners, placed, strict=True):
             cover[owner][box.window] += box.inside
-            boxed[owner] = True
-        allowed = logs.masked_fill(boxed & (cover == 0), -torch.inf).logsumexp(1, keepdim=True)
-        total = -(allowed * mask).sum() / mask.count_nonzero().clamp(min=1)
+        allowed = _log_sum(logs, cover > 0, dim=1)
+        total = -(allowed * mask[:, 0]).sum() / mask.count_nonzero().clamp(min=1)
 
-        for owner, box, affine, fill in zip(owners, placed, affines, boxes.fill.tolist(), strict=True):
-            box = box._replace(inside=box.inside & mask[owner[0], 0][box.window])
-            if box.inside.any():
-                is_whole = holds_box(affine, logs.shape[2:])
-                is_alone = (cover[owner][box.window] * box.inside).max() <= 1
-                values = logs[owner][box.window][box.inside]
-                cost = self._fill(values, affine, fill, is_whole, is_alone, context.progress)
+        # Unlike an index per box, `unbind` makes only one gradient of the full size.
+        maps = logs.flatten(0, 1).unbind()
+        for (item, channel), box, affine, fill in zip(
+            owners, placed, affines, boxes.fill.tolist(), strict=True
+        ):
+            if box.inside.numel():
+                box = box._replace(inside=box.inside & mask[item, 0][box.window])
+                is_whole = holds_box(affine, shape)
+                is_alone = (cover[item, channel][box.window] * box.inside).max() <= 1
+                values = maps[item * logs.shape[1] + channel][box.window]
+                cost = self._fill(values, box, affine, fill, is_whole, is_alone, context.progress)
                 if is_whole:
                     cost = cost + self._tightness(values, box, affine, context.progress)
                 total = total + cost / len(owners)
@@ -78,6 +85,7 @@ class BoxLoss(Term):
     def _fill(
         self,
         logs: Tensor,
+        box: BoxOnGrid,
         affine: np.ndarray,
         fill: list[float],
         is_whole: bool,
@@ -85,17 +93,25 @@ class BoxLoss(Term):
         progress: float,
     ) -> Tensor:
         """Each bound divides by the count that favours it: the voxels seen, or the box's volume."""
-        (low, high), mass = fill, logs.logsumexp(0)
-        fewest, most = sorted([len(logs), abs(float(np.linalg.det(affine)))])
-        z = torch.stack([math.log(max(low * fewest, 1e-9)) - mass, mass - math.log(high * most)])
-        applies = torch.stack([is_alone.new_tensor(is_whole and low > 0), is_alone & (high < 1)])
+        (low, high), mass = fill, _log_sum(logs.flatten(), box.inside.flatten(), dim=0)
+        seen, volume = box.inside.count_nonzero().to(logs.dtype), abs(float(np.linalg.det(affine)))
+        least, most = low * seen.clamp(max=volume), high * seen.clamp(min=volume)
+        z = torch.stack([least.clamp(min=1e-9).log() - mass, mass - most.log()])
+        applies = torch.stack([(seen > 0) & (is_whole and low > 0), (seen > 0) & is_alone & (high < 1)])
         return penalise(self.penalty, z, applies, progress)
 
     def _tightness(self, logs: Tensor, box: BoxOnGrid, affine: np.ndarray, progress: float) -> Tensor:
-        peaks = []
-        for position, length in zip(box.position, np.linalg.norm(affine[:-1, :-1], axis=0), strict=True):
-            count = int(np.clip(length // _THINNEST_SLAB, 1, _MOST_SLABS))
-            slab = (position[box.inside] * count).long().clamp(0, count - 1)
-            peaks.append(logs.new_full((count,), -torch.inf).scatter_reduce(0, slab, logs, "amax"))
-        peak = torch.cat(peaks)  # A slab beyond the scan has no voxels, and so no peak.
-        return penalise(self.penalty, math.log(0.5) - peak, peak.isfinite(), progress) / len(peak)
+        counts = (np.linalg.norm(affine[:-1, :-1], axis=0) // _THINNEST_SLAB).clip(1, _MOST_SLABS)
+        count = send(counts[:, None], logs.device, torch.float32)
+        slab = (box.position.flatten(1) * count).clamp(min=0).minimum(count - 1).long()
+        values = logs.where(box.inside, -torch.inf).flatten().expand_as(slab)
+        # A slab beyond the scan, or beyond an axis's count, has no voxels and so no peak.
+        peak = logs.new_full((len(counts), _MOST_SLABS), -torch.inf).scatter_reduce(1, slab, values, "amax")
+        return penalise(self.penalty, math.log(0.5) - peak, peak.isfinite(), progress) / float(counts.sum())
+
+
+def _log_sum(logs: Tensor, counted: Tensor, dim: int) -> Tensor:
+    """Return the `logsumexp` of the counted values. It avoids underflow, which is slow."""
+    highest = logs.detach().where(counted, torch.finfo(logs.dtype).min).amax(dim, keepdim=True)
+    shares = (logs - highest).clamp(_NEGLIGIBLE, 0).exp() * counted
+    return shares.sum(dim).clamp(min=1).log() + highest.squeeze(dim)

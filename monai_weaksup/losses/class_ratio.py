@@ -9,6 +9,7 @@ from torch import Tensor
 
 from monai_weaksup.losses.context import Context, Term
 from monai_weaksup.losses.entropy import EntropyLoss
+from monai_weaksup.ops.transfer import send
 
 _TINY = 1e-10
 
@@ -65,7 +66,9 @@ class ClassRatioLoss(Term):
     def evaluate(self, context: Context) -> Tensor:
         volume_ml = context.moments.volume / 1000
         bounds = self.require((context.bounds or {}).get("volume"), "bounds['volume']")
-        low, high = bounds.to(volume_ml).reshape(-1, volume_ml.shape[1], 2).unbind(-1)
+        low, high = (
+            send(bounds, volume_ml.device, volume_ml.dtype).reshape(-1, volume_ml.shape[1], 2).unbind(-1)
+        )
         if context.whole is not None:  # A part of a class may be as small as it likes.
             low = torch.where(context.whole, low, 0)
         total = volume_ml.detach().sum(1, keepdim=True).clamp(min=_TINY)

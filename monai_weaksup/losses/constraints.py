@@ -10,6 +10,7 @@ from torch import Tensor
 from monai_weaksup.losses.context import Context, Term
 from monai_weaksup.losses.descriptors import DESCRIPTORS, Descriptor
 from monai_weaksup.losses.penalties import Penalty, QuadraticPenalty, penalise
+from monai_weaksup.ops.transfer import send
 
 _TINY = 1e-9
 _STRAY_SHARE = 0.01  # Of all classes together: the scale for a bound of zero, which has none of its own.
@@ -63,22 +64,28 @@ class ConstraintLoss(Term):
         """Return the loss as a scalar. The arguments are those of `Context`."""
         context = Context(logits, mask=mask, spacing=self.spacing, progress=progress, affine=affine)
         context.bounds = bounds
-        context.whole = torch.as_tensor(whole, device=logits.device).expand(logits.shape[:2])
+        context.whole = send(whole, logits.device).expand(logits.shape[:2])
         return self.evaluate(context)
 
     def evaluate(self, context: Context) -> Tensor:
-        total = context.zero
-        for name, bounds in (context.bounds or {}).items():
-            if name not in self.descriptors:
-                raise ValueError(
-                    f"The bounds name '{name}', but the descriptors are {list(self.descriptors)}."
-                )
-            total = total + self._cost(self.descriptors[name], bounds, context)
-        return total / (len(context.logits) * max(context.logits.shape[1] - 1, 1))
+        if not context.bounds:
+            return context.zero
+        if stray := context.bounds.keys() - self.descriptors.keys():
+            raise ValueError(
+                f"The bounds name '{min(stray)}', but the descriptors are {list(self.descriptors)}."
+            )
+        errors = [
+            self._errors(self.descriptors[name], bounds, context) for name, bounds in context.bounds.items()
+        ]
+        z, applies = (torch.cat(parts, -1) for parts in zip(*errors, strict=True))
+        batch, classes = context.logits.shape[:2]
+        return penalise(self.penalty, z, applies, context.progress) / (batch * max(classes - 1, 1))
 
-    def _cost(self, descriptor: Descriptor, bounds: Tensor, context: Context) -> Tensor:
+    def _errors(self, descriptor: Descriptor, bounds: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        """Return `z` for the lower and the upper bounds, and whether each applies, flattened."""
         values = descriptor.measure(context)
-        low, high = (bounds[:, None] if bounds.ndim == 2 else bounds).to(values).unbind(-1)
+        bounds = send(bounds, values.device, values.dtype)
+        low, high = (bounds[:, None] if bounds.ndim == 2 else bounds).unbind(-1)
         whole = self.require(context.whole, "whole").bool()[:, :, None]
         if descriptor.relates:
             whole = whole & whole.mT
@@ -95,4 +102,4 @@ class ConstraintLoss(Term):
             below, above = (low - values) / unit, (values - high) / unit
         # A barrier on one side alone would shrink a part of a class that is well within the bound.
         applies = torch.stack([has_low.expand_as(below), has_high & (whole | (above > 0))])
-        return penalise(self.penalty, torch.stack([below, above]), applies, context.progress)
+        return torch.stack([below, above]).flatten(), applies.flatten()

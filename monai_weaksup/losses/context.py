@@ -109,14 +109,17 @@ class Context:
     def moments(self) -> Moments:
         """The moments of the probabilities inside the mask, computed once for all terms."""
         if "moments" not in self._cache:
-            inside = self.probabilities if self.mask is None else self.probabilities * self.mask
-            self._cache["moments"] = soft_moments(inside, spacing=self.spacing, affine=self.affine)
+            self._cache["moments"] = soft_moments(
+                self.probabilities, spacing=self.spacing, affine=self.affine, mask=self.mask
+            )
         return self._cache["moments"]
 
     @property
     def zero(self) -> Tensor:
         """A loss of zero that has a gradient."""
-        return self.logits[:0].sum().float()
+        if "zero" not in self._cache:  # Each costs a gradient of the full size.
+            self._cache["zero"] = self.logits[:0].sum().float()
+        return self._cache["zero"]
 
     def with_target(self, target: Tensor) -> Context:
         """Return a copy with another target, which shares this context's softmax."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from monai_weaksup.losses.context import Context
-from monai_weaksup.ops.moments import surface_area
+from monai_weaksup.ops.surface import surface_area
 
 
 @dataclass(frozen=True)

@@ -48,14 +48,14 @@ class Objective(nn.Module):
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the total, and each term's own value, detached. A term of weight 0 is not computed."""
-        total = context.zero
-        values = {}
+        parts, values = [], {}
         for name, schedule in self.weights.items():
             if weight := schedule(context.progress) if callable(schedule) else schedule:
                 value = self.terms[name].evaluate(context)  # type: ignore[operator]
-                total = total + weight * value
+                parts.append(value if weight == 1 else weight * value)
                 values[name] = value.detach()
-        return total, values
+        total = sum(parts[1:], parts[0]) if parts else context.zero
+        return (total if total.requires_grad else total + context.zero), values
 
 
 @dataclass(frozen=True)

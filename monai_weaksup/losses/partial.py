@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+
 import torch
-from monai.losses import DiceLoss
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -31,6 +32,17 @@ class PartialLoss(Term):
         """
         return self.evaluate(Context(logits, target=target))
 
+    def evaluate(self, context: Context) -> Tensor:
+        return self.from_sums(self.sums(context).sum(0))
+
+    @abstractmethod
+    def sums(self, context: Context) -> Tensor:
+        """Return the sums over each item's voxels that decide the loss, `(B, n)`."""
+
+    @abstractmethod
+    def from_sums(self, sums: Tensor) -> Tensor:
+        """Return the loss of each set of voxels whose sums are given, `(..., n)`."""
+
     def target_of(self, context: Context) -> Tensor:
         """Return the context's target, as integers if it holds class indices."""
         target = self.require(context.target, "target")
@@ -40,7 +52,11 @@ class PartialLoss(Term):
                 "`logits` must be (B, K, *spatial) with K >= 2, and `target` that or (B, 1, *spatial), "
                 f"got {tuple(context.logits.shape)} and {tuple(target.shape)}."
             )
-        return target.long() if target.shape[1] == 1 else target.to(context.probabilities.dtype)
+        return (
+            target.long()
+            if target.shape[1] == 1
+            else target.to(torch.promote_types(context.logits.dtype, torch.float32))
+        )
 
 
 class PartialCrossEntropyLoss(PartialLoss):
@@ -54,18 +70,22 @@ class PartialCrossEntropyLoss(PartialLoss):
         tensor(0.6931)
     """
 
-    def evaluate(self, context: Context) -> Tensor:
-        target = self.target_of(context)
+    def sums(self, context: Context) -> Tensor:
+        target, logs = self.target_of(context), context.log_probabilities
         if target.is_floating_point():
-            return -(target * context.log_probabilities).sum() / target.sum().clamp(min=1e-8)
-        total = F.nll_loss(
-            context.log_probabilities, target[:, 0], ignore_index=self.ignore_index, reduction="sum"
-        )
-        return total / (target != self.ignore_index).count_nonzero().clamp(min=1)
+            costs, weights = -(target * logs), target
+        else:
+            costs = F.nll_loss(logs, target[:, 0], ignore_index=self.ignore_index, reduction="none")
+            weights = target != self.ignore_index
+        return torch.stack([part.flatten(1).sum(1, dtype=logs.dtype) for part in (costs, weights)], 1)
+
+    def from_sums(self, sums: Tensor) -> Tensor:
+        cost, weight = sums.unbind(-1)
+        return cost / weight.clamp(min=1e-8)
 
 
 class PartialDiceLoss(PartialLoss):
-    """MONAI's soft Dice loss over the annotated voxels of the whole batch.
+    """The soft Dice loss, as MONAI defines it, over the annotated voxels of the whole batch.
 
         L = 1 - mean_k (2 sum_i p_ik y_ik + 1) / (sum_i p_ik + sum_i y_ik + 1)
 
@@ -76,15 +96,19 @@ class PartialDiceLoss(PartialLoss):
 
     def __init__(self, *, ignore_index: int = -1, include_background: bool = False) -> None:
         super().__init__(ignore_index=ignore_index)
-        self.dice = DiceLoss(include_background=include_background, batch=True, smooth_nr=1, smooth_dr=1)
+        self.include_background = include_background
 
-    def evaluate(self, context: Context) -> Tensor:
-        target, probabilities = self.target_of(context), context.probabilities
+    def sums(self, context: Context) -> Tensor:
+        target, p = self.target_of(context).flatten(2), context.probabilities.flatten(2)
         if target.is_floating_point():
-            labelled = target.sum(1, keepdim=True) > 0
+            labelled = (target.sum(1, keepdim=True) > 0).to(p.dtype)
         else:
-            labelled = target != self.ignore_index
-            target = torch.zeros_like(probabilities).scatter_(
-                1, target * labelled, labelled.to(probabilities)
-            )
-        return self.dice(probabilities * labelled, target)
+            is_labelled = target != self.ignore_index
+            labelled = is_labelled.to(p.dtype)
+            target = torch.zeros_like(p).scatter_(1, target * is_labelled, labelled)
+        return torch.cat([(p * target).sum(2), (p * labelled).sum(2) + target.sum(2)], 1)
+
+    def from_sums(self, sums: Tensor) -> Tensor:
+        overlap, sizes = sums.chunk(2, -1)
+        dice = (2 * overlap + 1) / (sizes + 1)
+        return 1 - (dice if self.include_background else dice[..., 1:]).mean(-1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from monai_weaksup.losses.context import Context, Term
 from monai_weaksup.losses.objective import Ramp
 from monai_weaksup.losses.partial import PartialCrossEntropyLoss, PartialDiceLoss
+from monai_weaksup.ops.transfer import send
 
 _FADE = Ramp(1, start=0.2, end=0.5)
 
@@ -68,16 +69,14 @@ class PropagatedLabelLoss(Term):
 
     def evaluate(self, context: Context) -> Tensor:
         scored = _scored_against(context, self.require(context.propagated, "propagated"))
-        levels = [1.0] if context.trust is None else context.trust.tolist()
-        total = context.zero
-        for level in sorted(set(levels)):
-            items = [index for index, other in enumerate(levels) if other == level]
-            if weight := (1 - (1 - level) * _FADE(context.progress)) * len(items) / len(levels):
-                part = scored
-                if len(items) < len(levels):
-                    part = Context(scored.logits[items], target=self.require(scored.target, "target")[items])
-                total = total + weight * (self.cross_entropy.evaluate(part) + self.dice.evaluate(part))
-        return total
+        if context.trust is None:
+            return self.cross_entropy.evaluate(scored) + self.dice.evaluate(scored)
+        trust = send(context.trust, context.logits.device)
+        alike = (trust[:, None] == trust)[..., None]  # Each item is scored with all that are trusted as much.
+        entropy, dice = (
+            loss.from_sums((alike * loss.sums(scored)).sum(1)) for loss in (self.cross_entropy, self.dice)
+        )
+        return ((1 - (1 - trust) * _FADE(context.progress)) * (entropy + dice)).mean()
 
 
 def _scored_against(context: Context, labels: Tensor) -> Context:

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from monai_weaksup.ops.transfer import send
+
 SHIFTS = (0.0, 0.5)  # In cells. Two staggered grids locate a voxel as well as one with cells half as wide.
 INTENSITY_CELL = 0.75  # In standard deviations.
 RANK_CUTOFF = 3e-3  # Eigenvalues below this share of the largest are dropped.
+MOST_CELLS = 2**28  # On a GPU: what one pass may hold, and what may be spent so that the host need not wait.
 
 
 class BilateralGrid:
@@ -23,14 +26,21 @@ class BilateralGrid:
     and positive semi-definite whatever the cell size, and a voxel costs two additions and two look-ups.
 
     Args:
-        values: The intensities `v` in standard deviations, finite and from zero up, `spatial`.
+        values: The intensities `v` in standard deviations, from zero up, `spatial`. A NaN spoils all results.
         sigma: The standard deviation of `G` per axis, in voxels.
+        at_most: A bound on `values`. A GPU's grids reach that far, so the host need not read the highest.
     """
 
-    def __init__(self, values: Tensor, sigma: Sequence[float]) -> None:
-        level = values / INTENSITY_CELL
-        levels = int(level.max().item()) + 2
+    def __init__(self, values: Tensor, sigma: Sequence[float], *, at_most: float) -> None:
         axes = [_spatial_axis(*axis, values.device) for axis in zip(values.shape, sigma, strict=True)]
+        level, places = values / INTENSITY_CELL, math.prod(len(axis.bases[-1]) for axis in axes)
+        highest, levels = level.max(), int(at_most / INTENSITY_CELL) + 2
+        if values.is_cpu or places * levels > MOST_CELLS:
+            levels = int(highest.nan_to_num().item()) + 2
+        level.nan_to_num_().clamp_(max=levels - 1)
+        self._scale = 0 * highest + 1 / 4  # F and F' each average the two grids. A NaN carries over.
+        # The CPU takes one channel at a time, to keep the grids in cache.
+        self._channels_per_pass = 1 if values.is_cpu else max(MOST_CELLS // 4 // (places * levels), 1)
         intensity_bases = _intensity_bases(levels, values.device)
         self._grids = []
         for grid, shift in enumerate(SHIFTS):
@@ -43,11 +53,14 @@ class BilateralGrid:
             self._grids.append(_Grid(cells.flatten(), bases))
 
     def filter(self, x: Tensor, out: Tensor) -> None:
-        """Write `W x` to `out`. Both are flat, with one value per voxel."""
+        """Write `W x` to `out`. Both are `(K, voxels)`."""
         first, second = self._grids
-        coefficients = (first.pool(x) + second.pool(x)) / 4  # F and F' each average the two grids.
-        first.spread(coefficients, out=out)
-        out += second.spread(coefficients)
+        for part, result in zip(
+            x.split(self._channels_per_pass), out.split(self._channels_per_pass), strict=True
+        ):
+            coefficients = (first.pool(part) + second.pool(part)) * self._scale
+            first.spread(coefficients, out=result)
+            result += second.spread(coefficients)
 
 
 class _Grid(NamedTuple):
@@ -58,17 +71,18 @@ class _Grid(NamedTuple):
 
     def pool(self, x: Tensor) -> Tensor:
         """Add up `x` per cell, and project the sums on the bases."""
-        grid = x.new_zeros(math.prod(len(basis) for basis in self.bases)).scatter_add_(0, self.cells, x)
+        grid = x.new_zeros((len(x), math.prod(len(basis) for basis in self.bases)))
+        grid.scatter_add_(1, self.cells.expand_as(x), x)
         for basis in self.bases:  # Each product consumes the first axis and appends one: no copies.
-            grid = grid.view(len(basis), -1).mT @ basis.to(x.dtype)
+            grid = grid.view(len(x), len(basis), -1).mT @ basis.to(x.dtype).expand(len(x), -1, -1)
         return grid
 
     def spread(self, coefficients: Tensor, out: Tensor | None = None) -> Tensor:
-        """Return a value per voxel: the transpose of `pool`."""
-        grid = coefficients
+        """Return a value per channel and voxel: the transpose of `pool`."""
+        grid, count = coefficients, len(coefficients)
         for basis in reversed(self.bases):
-            grid = basis.to(grid.dtype) @ grid.view(-1, basis.shape[1]).mT
-        return torch.index_select(grid.flatten(), 0, self.cells, out=out)
+            grid = basis.to(grid.dtype).expand(count, -1, -1) @ grid.view(count, -1, basis.shape[1]).mT
+        return torch.gather(grid.flatten(1), 1, self.cells.expand(count, -1), out=out)
 
 
 class _Axis(NamedTuple):
@@ -89,13 +103,15 @@ def _spatial_axis(size: int, sigma: float, device: torch.device) -> _Axis:
     reach = math.ceil(5 * sigma)
     total = torch.exp(-0.5 * (torch.arange(-reach, reach + 1) / sigma) ** 2).sum().item()
     bases = _factorise(centres, pooling_variance=offsets.square().mean().item())
-    return _Axis([cell.to(device) for cell in cells], [(basis / total**0.5).to(device) for basis in bases])
+    return _Axis(
+        [send(cell, device) for cell in cells], [send(basis / total**0.5, device) for basis in bases]
+    )
 
 
 @lru_cache(maxsize=64)
 def _intensity_bases(levels: int, device: torch.device) -> list[Tensor]:
     centres = [(torch.arange(levels, dtype=torch.float64) + 0.5 - shift) * INTENSITY_CELL for shift in SHIFTS]
-    return [basis.to(device) for basis in _factorise(centres, pooling_variance=INTENSITY_CELL**2 / 12)]
+    return [send(basis, device) for basis in _factorise(centres, pooling_variance=INTENSITY_CELL**2 / 12)]
 
 
 def _factorise(centres: Sequence[Tensor], *, pooling_variance: float) -> list[Tensor]:

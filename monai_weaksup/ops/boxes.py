@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monai_weaksup.ops.transfer import send
+
 _ROUNDING = 1e-4
 
 
@@ -44,10 +46,10 @@ def place_box(affine: np.ndarray, shape: Sequence[int], device: torch.device | s
     corners = box_corners(affine)
     start = np.ceil(corners.min(0) - _ROUNDING).clip(0, shape).astype(int).tolist()
     stop = np.floor(corners.max(0) + 1 + _ROUNDING).clip(start, shape).astype(int).tolist()
-    inverse = torch.tensor(np.linalg.inv(affine)[:-1], dtype=torch.float32, device=device)
+    inverse = send(np.linalg.inv(affine)[:-1], device, torch.float32)
     *columns, position = inverse.T.view(-1, len(shape), *[1] * len(shape))
-    ranges = [torch.arange(*ends, device=device) for ends in zip(start, stop, strict=True)]
-    for column, index in zip(columns, torch.meshgrid(ranges, indexing="ij"), strict=True):
-        position = position + column * index
-    inside = ((position - 0.5).abs() <= 0.5 + _ROUNDING).all(0)
+    for axis, (column, first, past) in enumerate(zip(columns, start, stop, strict=True)):
+        index = torch.arange(first, past, device=device).view(-1, *[1] * (len(shape) - 1 - axis))
+        position = position + column * index  # Only the last sum is as large as the window.
+    inside = (position - 0.5).abs().amax(0) <= 0.5 + _ROUNDING
     return BoxOnGrid(tuple(map(slice, start, stop)), position, inside)

@@ -9,7 +9,10 @@ from torch import Tensor
 
 
 def with_gradient(value: Tensor, x: Tensor, gradient: Tensor, *, scale: float = 1) -> Tensor:
-    """Return the scalar `value` as a function of `x` whose gradient is the constant `scale * gradient`."""
+    """Return `value` as a function of `x` whose gradient is the constant `scale * gradient`.
+
+    `value` is a scalar, or has the leading axes of `x`. Each of its numbers then depends on its own part.
+    """
     return _KnownGradient.apply(x, value, gradient, scale)
 
 
@@ -23,4 +26,5 @@ class _KnownGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (gradient,) = ctx.saved_tensors
+        upstream = upstream.reshape(upstream.shape + (1,) * (gradient.ndim - upstream.ndim))
         return gradient * (upstream if ctx.scale == 1 else ctx.scale * upstream), None, None, None

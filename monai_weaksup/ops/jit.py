@@ -33,6 +33,12 @@ def kernel(function: Function) -> Function:
         return numba.njit(function, nogil=True, error_model="numpy")
 
 
+def can_run_kernel(values: torch.Tensor) -> bool:
+    """Tell whether a kernel can take a tensor: single precision on the CPU, and not traced by a compiler."""
+    is_suitable = values.is_cpu and values.dtype == torch.float32 and values.numel() > 0
+    return is_suitable and not torch.compiler.is_compiling()
+
+
 def run_tasks(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
     """Call `work` on every task, on up to `torch.get_num_threads()` threads, the caller's among them.
 

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
 from monai_weaksup.ops.bilateral_grid import BilateralGrid
+from monai_weaksup.ops.eigen import leading_eigenvector
 from monai_weaksup.ops.local.window import check_positive
+from monai_weaksup.ops.precision import without_autocast
 from monai_weaksup.ops.spacing import check_spacing
 
-SAMPLES = 10_000  # About this many voxels decide the projection and the range of intensities.
+SAMPLES = 10_007  # These voxels decide the projection and the range. A prime is never in step with the rows.
 TAIL = 1e-3  # The share of voxels at each end of the range that may be outliers.
 MARGIN = 3.0  # In `sigma_intensity`: outliers are clamped this far from the rest, where weights are 1%.
 MAX_DEVIATION = 100.0  # In `sigma_intensity`, from the median. It bounds the size of the grid.
@@ -41,7 +43,8 @@ class LongRangeAffinity(Affinity):
         mask: True on valid voxels, `(B, 1, *spatial)`.
 
     Raises:
-        ValueError: If a length is not positive, the shapes disagree, or a valid voxel is not finite.
+        ValueError: If a length is not positive, the shapes disagree, or a valid voxel is not finite. Only
+            the CPU checks the last. On a GPU, where the host would have to wait, the result is NaN.
 
     Example:
         >>> image = torch.zeros(1, 1, 64, 64)
@@ -63,11 +66,11 @@ class LongRangeAffinity(Affinity):
         check_positive(sigma_mm=sigma_mm, sigma_intensity=sigma_intensity)
         sigma = [sigma_mm / size for size in check_spacing(spacing, axes=image.ndim - 2)]
         masks = [None] * len(image) if self.mask is None else list(self.mask[:, 0])
-        with torch.autocast(image.device.type, enabled=False):
-            self._grids = [
-                BilateralGrid(_guide(channels, valid, sigma_intensity), sigma)
-                for channels, valid in zip(self.image, masks, strict=True)
-            ]
+        with without_autocast(image.device):
+            guides = [_guide(*item, sigma_intensity) for item in zip(self.image, masks, strict=True)]
+            if image.is_cpu and any(guide.sum().isnan() for guide in guides):
+                raise ValueError("`image` must be finite inside the mask, but it holds NaN or infinity.")
+            self._grids = [BilateralGrid(guide, sigma, at_most=2 * MAX_DEVIATION) for guide in guides]
 
     def __call__(self, x: Tensor) -> Tensor:
         self.check_grid(x, "x")
@@ -78,16 +81,15 @@ class LongRangeAffinity(Affinity):
 
 
 class _Filter(torch.autograd.Function):
-    """`W x`, one channel at a time to keep the grids in cache. By symmetry it is its own backward pass."""
+    """`W x`, which by symmetry is its own backward pass."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, grids: Sequence[BilateralGrid]) -> Tensor:
         ctx.grids = grids
         out = x.new_empty(x.shape)
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x.device):
             for grid, channels, results in zip(grids, x, out, strict=True):
-                for channel, result in zip(channels, results, strict=True):
-                    grid.filter(channel.flatten(), result.view(-1))
+                grid.filter(channels.flatten(1), results.flatten(1))
         return out
 
     @staticmethod
@@ -96,34 +98,44 @@ class _Filter(torch.autograd.Function):
 
 
 def _guide(channels: Tensor, valid: Tensor | None, sigma_intensity: float) -> Tensor:
-    """Return one intensity per voxel, in units of `sigma_intensity`, from zero up and of bounded range."""
-    voxels = channels.flatten(1) if valid is None else channels[:, valid]
-    if voxels.numel() == 0:
-        return torch.zeros_like(channels[0])
-    if not voxels.sum().isfinite():
-        raise ValueError("`image` must be finite inside the mask, but it holds NaN or infinity.")
-    # An odd stride does not fall in step with the rows, whose length is usually even.
-    sample = voxels[:, :: voxels.shape[1] // SAMPLES | 1]
+    """Return one intensity per voxel, in units of `sigma_intensity`, from zero up and of bounded range.
+
+    All are NaN if a valid voxel is not finite.
+    """
+    if valid is not None:
+        channels = channels.where(valid, 0)
+    sample = _sample(channels.flatten(1), valid)
     if len(channels) == 1:
         values, sample = channels[0], sample[0]
     else:
         direction = _principal_direction(sample)
         values, sample = torch.tensordot(direction, channels, 1), direction @ sample
-    low, median, high = _quantiles(sample).tolist()
-    low = max(low - MARGIN * sigma_intensity, median - MAX_DEVIATION * sigma_intensity)
-    high = min(high + MARGIN * sigma_intensity, median + MAX_DEVIATION * sigma_intensity)
+    low, median, high = _quantiles(sample)
+    low = torch.maximum(low - MARGIN * sigma_intensity, median - MAX_DEVIATION * sigma_intensity)
+    high = torch.minimum(high + MARGIN * sigma_intensity, median + MAX_DEVIATION * sigma_intensity)
     values = (values if valid is None else values.where(valid, median)).clamp(low, high)
-    return values.sub_(values.min()).div_(sigma_intensity)
+    return values.sub_(values.min().where(channels.sum().isfinite(), torch.nan)).div_(sigma_intensity)
+
+
+def _sample(voxels: Tensor, valid: Tensor | None) -> Tensor:
+    """Return evenly spaced valid voxels of `(C, N)`. Their number is fixed, so some may be repeated."""
+    count = min(voxels.shape[1], SAMPLES)
+    steps = torch.arange(count, device=voxels.device)
+    if valid is None:
+        return voxels[:, steps * voxels.shape[1] // count]
+    ranks = valid.flatten().cumsum(0)
+    return voxels[:, torch.searchsorted(ranks, torch.minimum(steps * ranks[-1] // count + 1, ranks[-1]))]
 
 
 def _principal_direction(sample: Tensor) -> Tensor:
     """Return the unit vector along which `sample`, `(C, N)`, varies most once its outliers are clamped."""
-    low, _, high = _quantiles(sample)[..., None]
-    covariance = sample.clamp(low, high).cov(correction=0)
-    direction = torch.linalg.eigh(covariance.cpu()).eigenvectors[:, -1]
-    return direction.to(sample.device)
+    low, _, high = (quantile[:, None] for quantile in _quantiles(sample))
+    sample = sample.clamp(low, high)
+    centred = sample - sample.mean(1, keepdim=True)
+    return leading_eigenvector(centred @ centred.T / sample.shape[1])
 
 
-def _quantiles(sample: Tensor) -> Tensor:
+def _quantiles(sample: Tensor) -> list[Tensor]:
     """Return the lower tail's end, the median and the upper tail's start along the last axis."""
-    return sample.quantile(sample.new_tensor([TAIL, 0.5, 1 - TAIL]), dim=-1, interpolation="nearest")
+    ordered = sample.sort().values
+    return [ordered[..., round(share * (sample.shape[-1] - 1))] for share in (TAIL, 0.5, 1 - TAIL)]

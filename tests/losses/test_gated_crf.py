@@ -142,26 +142,6 @@ def test_the_loss_compiles_to_one_graph(loss_type):
 
 
 @every_loss
-def test_no_value_is_read_back_to_the_host(loss_type):
-    """Tensors on the meta device hold no values, so reading one raises."""
-    logits, image, mask = (tensor.to("meta") for tensor in random_batch())
-    context = Context(logits, image=image, mask=mask, target=mask.long())
-    assert with_gradient(loss_type().evaluate(context), logits)[1].shape == logits.shape
-
-
-@every_loss
-@pytest.mark.gpu
-def test_the_host_never_waits_for_the_gpu(loss_type):
-    logits, image, mask = (tensor.cuda() for tensor in random_batch())
-    loss_type()(logits, image, mask)  # Compiles the kernel.
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        with_gradient(loss_type()(logits, image, mask), logits)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@every_loss
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

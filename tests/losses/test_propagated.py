@@ -55,3 +55,12 @@ def test_each_item_fades_to_its_own_trust(progress, weight):
     context = Context(logits, propagated=labels, trust=torch.tensor([1, 0.2]), progress=progress)
     expected = (loss(logits[:1], labels[:1]) + weight * loss(logits[1:], labels[1:])) / 2
     torch.testing.assert_close(loss.evaluate(context), expected)
+
+
+def test_items_of_equal_trust_are_scored_together():
+    torch.manual_seed(0)
+    logits, labels = torch.randn(3, 3, 5, 5), torch.randint(-1, 3, (3, 1, 5, 5))
+    loss = PropagatedLabelLoss()
+    context = Context(logits, propagated=labels, trust=torch.tensor([0.2, 1, 0.2]))
+    expected = (loss(logits[1:2], labels[1:2]) + 2 * 0.2 * loss(logits[::2], labels[::2])) / 3
+    torch.testing.assert_close(loss.evaluate(context), expected)

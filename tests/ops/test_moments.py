@@ -63,3 +63,23 @@ def test_the_edge_of_the_mask_is_no_surface():
     mask[..., :4] = True
     assert surface_area(mask.float()).item() == 7
     assert surface_area(mask.float(), mask=mask).item() == 0
+
+
+@given(shape=st.lists(st.integers(1, 9), min_size=2, max_size=3), masked=st.booleans())
+def test_the_cpu_kernels_agree_with_double_precision(shape, masked):
+    torch.manual_seed(0)
+    p, axes = torch.rand(2, 3, *shape, requires_grad=True), len(shape)
+    affine = torch.eye(axes + 1) + 0.2 * torch.rand(2, axes + 1, axes + 1)
+    options = {"affine": affine, "mask": torch.rand(2, 1, *shape) > 0.1 if masked else None}
+
+    def measure(values):
+        numbers = [*soft_moments(values, **options), surface_area(values, **options)]
+        weighted = [(n.flatten() * torch.linspace(1, 2, n.numel())).sum() for n in numbers]
+        return numbers, [torch.autograd.grad(total, p, retain_graph=True) for total in weighted]
+
+    torch.testing.assert_close(measure(p), measure(p.double()), rtol=1e-3, atol=1e-3, check_dtype=False)
+
+
+def test_a_mask_leaves_voxels_out_of_the_moments():
+    p, mask = torch.rand(2, 3, 4, 5), torch.rand(2, 1, 4, 5) > 0.5
+    torch.testing.assert_close(soft_moments(p, mask=mask), soft_moments(p * mask))
