@@ -3,7 +3,7 @@
     pip install -e ".[dev]" && pip install --no-deps pymic
     python benchmarks/gpu.py
 
-Further arguments go to `gated_crf.py`.
+Further arguments go to `losses.py`.
 """
 
 import subprocess
@@ -14,7 +14,7 @@ import torch
 
 COMMANDS = [
     ["-m", "pytest", "-m", "gpu"],
-    ["benchmarks/gated_crf.py", "--device", "cuda", *sys.argv[1:]],
+    ["benchmarks/losses.py", "--device", "cuda", *sys.argv[1:]],
 ]
 
 
