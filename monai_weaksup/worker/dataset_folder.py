@@ -18,6 +18,7 @@ from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case, Classes
 from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.dataset_schema import DatasetFile
 from monai_weaksup.data.lone_strokes import read_palette
+from monai_weaksup.data.yaml_text import load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_image, scan_name
 from monai_weaksup.io.formats import list_folder
@@ -91,7 +92,7 @@ def _read_text(path: Path) -> str:
 def _known_classes(path: Path, text: str) -> dict[str, int]:
     """Return the classes of a dataset file, if it would read a new case as a scan with strokes."""
     try:
-        content = DatasetFile.model_validate(yaml.load(text, yaml.BaseLoader))
+        content = DatasetFile.model_validate(load_yaml(text))
     except (yaml.YAMLError, ValidationError) as error:
         raise InputError(f"{path} is not valid. `weaksup check` tells why.") from error
     rules = [content.declaring(source) for source in content.annotations if source.path == "strokes"]

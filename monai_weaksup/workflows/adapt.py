@@ -15,6 +15,7 @@ from monai_weaksup.bundle.adapted import save_adapted
 from monai_weaksup.bundle.files import METADATA, refuse_stale, shared_files
 from monai_weaksup.bundle.foreign import is_foreign
 from monai_weaksup.data.priors import Prior
+from monai_weaksup.data.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import Adaptation
 from monai_weaksup.io import find_scans, refuse_existing
@@ -88,11 +89,13 @@ def read_volume_priors(path: Path) -> dict[str, list[float]]:
         InputError: The file is unreadable, or states no valid range.
     """
     try:
-        priors = _PriorsFile.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader)).priors
+        priors = _PriorsFile.model_validate(load_yaml(path.read_bytes())).priors
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (yaml.YAMLError, ValidationError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else "it is not YAML"
+        cause = (
+            error.errors()[0]["msg"] if isinstance(error, ValidationError) else describe_syntax_error(error)
+        )
         raise InputError(f"{path} needs 'priors: {{CLASS: {{volume_ml: [1.5, 2.5]}}}}' ({cause}).") from error
     if volumes := {name: list(prior.volume_ml) for name, prior in priors.items() if prior.volume_ml}:
         return volumes

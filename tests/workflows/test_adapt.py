@@ -77,6 +77,7 @@ def test_stated_priors_go_into_the_new_bundle(model, site, tmp_path):
         ("priors: {body: {volume_ml: [2, 1]}}", r"priors\.yaml needs.*smallest, largest"),
         ("priors: {body: {surface_mm2: [1, 2]}}", r"No prior in .*priors\.yaml"),
         ("priors: {bodi: {volume_ml: [1, 2]}}", "Did you mean 'body'"),
+        ("priors: {body: {volume_ml: [1, 2]}, body: {}}", "'body' appears twice"),
         ("priors: [", r"priors\.yaml needs"),
     ],
 )
