@@ -20,6 +20,7 @@ the larger inputs go through Python alone, apart from `predict`, since the other
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -34,6 +35,8 @@ from speed_commands import COMMANDS, Study
 from speed_inputs import Inputs
 from speed_meters import PROCESSOR_TIME, WEAKSUP, apart, slicer_worker, time_function, time_process
 from speed_step import time_step
+
+import monai_weaksup
 
 INPUTS = {
     "small": Inputs((37, 45, 29), (1.1, 1.1, 1.3), classes=2, cases=4),
@@ -74,10 +77,10 @@ def commands(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 def scaling(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     yield "Tenfold", "Command", "Before", "After", "Times the time"
     voxels = Inputs((75, 81, 67), (2, 2, 2), classes=4, cases=1)
-    cases = INPUTS["small"]._replace(cases=30)
+    cases = INPUTS["small"]._replace(cases=20)
     pairs = {
         "Voxels": (voxels, voxels._replace(shape=(161, 175, 145)), ["complete"]),
-        "Cases": (cases, cases._replace(cases=300), []),
+        "Cases": (cases, cases._replace(cases=200), []),
     }
     for what, (few, many, more) in pairs.items():
         before = Study(few, scratch / what)
@@ -155,6 +158,7 @@ def main() -> None:
     args = parser.parse_args()
     if "nnunet" in (args.parts or ()) and not args.nnunet:
         parser.error("the part nnunet needs --nnunet")
+    compileall.compile_dir(Path(monai_weaksup.__file__).parent, quiet=1)  # As pip does when it installs.
     if args.processor_time:
         os.environ[PROCESSOR_TIME] = "1"
     for name in args.parts or [name for name in PARTS if name != "nnunet" or args.nnunet]:

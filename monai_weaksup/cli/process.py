@@ -1,0 +1,27 @@
+"""The `weaksup` command as a process of its own."""
+
+import atexit
+import os
+import sys
+
+from monai_weaksup.cli.commands import main
+
+
+def run() -> None:
+    """Run `main`. After a success, spare the time that Python takes to unload torch and MONAI."""
+    atexit.register(_leave)  # The first to be registered is called last, after the libraries' own handlers.
+    succeeded = False
+    try:
+        main()
+    except SystemExit as end:  # Typer raises it either way.
+        succeeded = not end.code
+        raise
+    finally:
+        if not succeeded:
+            atexit.unregister(_leave)
+
+
+def _leave() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    os._exit(0)
