@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from monai_weaksup.workflows.demo import demo
     from monai_weaksup.workflows.evaluate import evaluate
     from monai_weaksup.workflows.export import export
+    from monai_weaksup.workflows.few_shot import few_shot
     from monai_weaksup.workflows.predict import predict
     from monai_weaksup.workflows.simulate import simulate
+    from monai_weaksup.workflows.suggest import suggest
     from monai_weaksup.workflows.train import train
 
 __version__ = "0.1.0"
@@ -29,8 +31,10 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "few_shot",
     "predict",
     "simulate",
+    "suggest",
     "train",
 ]
 

@@ -13,7 +13,9 @@ import typer
 import monai_weaksup as weaksup
 from monai_weaksup.cli.adapt import adapt
 from monai_weaksup.cli.export import export
+from monai_weaksup.cli.few_shot import few_shot
 from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
+from monai_weaksup.cli.suggest import suggest
 from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
 from monai_weaksup.cli.train import train
 
@@ -135,6 +137,8 @@ def predict(
 
 
 app.command()(adapt)
+app.command()(few_shot)
+app.command()(suggest)
 app.command()(export)
 
 

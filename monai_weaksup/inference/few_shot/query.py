@@ -1,0 +1,129 @@
+"""What the methods can do with one scan: fit a classifier to it, and refine the logits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from monai_weaksup.data.placement import bounding_box
+from monai_weaksup.inference.adaptation.scan import within
+from monai_weaksup.inference.few_shot.features import Features, Head
+from monai_weaksup.losses import Context, Objective
+from monai_weaksup.ops import LocalAffinity, mean_field
+
+_SAMPLES = 2**13
+_REACH = 2.0  # In voxels of the finest axis.
+_MARGIN = 4  # Voxels around the foreground that take part in smoothing.
+_SIGMA_INTENSITY = 0.5
+_MOST_SHIFT = 4.0  # In log-odds, so that a structure that is clearly shrunken or enlarged stays so.
+_TRACE = 0.2  # A share of the smallest usual volume.
+_SHIFT_STEPS = 30
+_HOPELESS = 20.0  # A class that trails by this much cannot be brought to win.
+
+
+@dataclass(frozen=True)
+class Query(Features):
+    """A scan to segment.
+
+    Attributes:
+        spacing: Its voxel size in mm.
+    """
+
+    spacing: Sequence[float]
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """Unit-length embedded features at random voxels, `(N, E)`. They stand for the scan in every mean."""
+        places = torch.rand(_SAMPLES, 3, generator=torch.Generator().manual_seed(0))
+        features = self.at((places * torch.tensor(self.image.shape[2:])).floor()).to(self.image.device)
+        return F.normalize(features @ self.network.projection + self.network.offset)
+
+    @property
+    def support(self) -> tuple[Tensor, Tensor]:
+        """The centroids of the annotated voxels, `(S, E)`, and their shares in their classes, `(S, K)`."""
+        return self.network.centroids.flatten(0, 1), torch.block_diag(*self.network.centroid_shares).T
+
+    @property
+    def class_means(self) -> Tensor:
+        """The mean unit-length feature of each class in the annotated scans, `(K, E)`."""
+        centroids, shares = self.support
+        return F.normalize(shares.T, p=1) @ centroids
+
+    @property
+    def usual_voxels(self) -> Tensor:
+        """The usual range of each foreground class's volume, in this scan's voxels, `(K - 1, 2)`."""
+        return self.network.volume_ml * 1000 / float(np.prod(self.spacing))
+
+    def unit_logits(self, head: Head) -> Tensor:
+        """Return what `head` makes of every voxel's unit-length feature, `(1, K, X, Y, Z)`."""
+        return self.logits(lambda embedded: head(F.normalize(embedded, dim=-1)))
+
+    def descend(
+        self,
+        head: Head,
+        optimizer: torch.optim.Optimizer,
+        objective: Objective,
+        *,
+        steps: int,
+        shares: Tensor | None = None,
+    ) -> None:
+        """Minimise an objective whose target is the support, and whose mask is the scan's sample.
+
+        Args:
+            head: Classifies unit-length features.
+            optimizer: Holds its parameters.
+            objective: Sees a row of the support's centroids and the sample, as voxels of 1 mm.
+            steps: The number of steps.
+            shares: The classes' expected shares of the scan, `(K,)`. The background's is ignored.
+        """
+        centroids, weights = self.support
+        points, target = torch.cat([centroids, self.sample]), _as_row(F.pad(weights, (0, 0, 0, _SAMPLES)))
+        mask = _as_row(torch.arange(len(points), device=points.device)[:, None] >= len(centroids))
+        bounds = None if shares is None else {"volume": shares[:, None].expand(-1, 2) * _SAMPLES / 1000}
+        for _ in range(steps):
+            with torch.enable_grad():
+                loss, _ = objective(Context(_as_row(head(points)), target=target, mask=mask, bounds=bounds))
+                loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def smooth(self, logits: Tensor, strength: float) -> Tensor:
+        """Let similar neighbours vote, in place: `logits + strength W mean_field(W, logits)`."""
+        if box := bounding_box((logits[0, 1:].amax(0) > logits[0, 0]).cpu().numpy(), margin=_MARGIN):
+            part, reach_mm = logits[within(box)], _REACH * min(self.spacing)
+            affinity = LocalAffinity(
+                self.image[within(box)].to(part.device),
+                spacing=self.spacing,
+                radius_mm=reach_mm,
+                sigma_mm=reach_mm,
+                sigma_intensity=_SIGMA_INTENSITY,
+            )
+            part += strength * affinity(mean_field(affinity, part, strength=strength))
+        return logits
+
+    def match_volumes(self, logits: Tensor) -> Tensor:
+        """Shift each class's logits, in place and by a bounded amount, until its volume is a usual one.
+
+        A class of which there are only traces is taken to be absent, and is never enlarged.
+        """
+        scores = logits[0, :, logits[0, 1:].amax(0) > logits[0, 0] - _HOPELESS].float()
+        low, high = self.usual_voxels.to(scores).T
+        found = scores.argmax(0).bincount(minlength=len(scores))[1:]
+        low, shift = low * (found >= _TRACE * low), scores.new_zeros(len(scores))
+        for _ in range(_SHIFT_STEPS):
+            voxels = (scores + shift[:, None]).softmax(0)[1:].sum(1).clamp(min=1e-6)
+            shift[1:] = (shift[1:] + (voxels.clamp(low, high) / voxels).log()).clamp(
+                -_MOST_SHIFT, _MOST_SHIFT
+            )
+        return logits.add_(shift[:, None, None, None])
+
+
+def _as_row(values: Tensor) -> Tensor:
+    """Turn `(N, K)` into an image of one row, `(1, K, 1, N)`."""
+    return values.T.contiguous()[None, :, None]

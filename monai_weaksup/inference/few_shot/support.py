@@ -1,0 +1,106 @@
+"""Drawing labelled features from the annotated scans."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from monai_weaksup.data import UNLABELLED, Plan
+from monai_weaksup.data.placement import grow
+from monai_weaksup.data.store import PreparedCase
+from monai_weaksup.errors import InputError
+from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.views import View
+from monai_weaksup.inference.few_shot.features import Features
+from monai_weaksup.inference.few_shot.network import PrototypeNetwork
+from monai_weaksup.inference.inferer import VolumeInferer
+from monai_weaksup.io import Grid
+
+_VIEWS = 15  # Of all scans together. One scan alone shows too little of how features vary.
+_SAMPLES = 4000  # Per class, and twice that for the background both near the structures and far from them.
+_NEAR = 8  # In voxels of the finest axis.
+_MOVE = 3  # In the same unit. Features depend on where a voxel lies within a stride.
+_GAIN, _BIAS = 0.2, 0.15  # How much a view's intensities differ, in their standard deviations.
+
+
+class Support(NamedTuple):
+    """A sample of the annotated voxels.
+
+    Attributes:
+        features: `(N, F)`.
+        labels: Channel indices, `(N,)`.
+        weights: The share of all annotated voxels that each one stands for, `(N,)`.
+        volumes_ml: Each foreground class's volume in each scan, and 0 where it is not marked, `(S, K - 1)`.
+    """
+
+    features: Tensor
+    labels: Tensor
+    weights: Tensor
+    volumes_ml: Tensor
+
+
+def draw_support(network: PrototypeNetwork, plan: Plan, cases: Iterable[PreparedCase], count: int) -> Support:
+    """Sample each class alike, from `count` scans and from turned, moved and brightened views of them.
+
+    Raises:
+        InputError: A class is marked in none of the scans.
+    """
+    rng, views, device = np.random.default_rng(0), max(_VIEWS // count, 1), network.offset.device
+    features, labels, weights, volumes_ml = [], [], [], []
+    for number, case in enumerate(cases):
+        grid = Grid(case.annotation.shape, case.affine)
+        volumes_ml.append(case.pieces[1:, 1] * grid.voxel_ml)
+        if not (strata := list(_strata(case, grid))):
+            continue
+        scan = Scan(torch.tensor(case.image, device=device)[None], grid.spacing.tolist(), VolumeInferer(plan))
+        for view in range(views):
+            sizes = [min(len(voxels), -(-quota // (count * views))) for _, voxels, quota in strata]
+            drawn = [
+                rng.choice(voxels, n, replace=False) for (_, voxels, _), n in zip(strata, sizes, strict=True)
+            ]
+            image, points = scan.image, np.column_stack(np.unravel_index(np.concatenate(drawn), grid.shape))
+            if view:
+                image, points = _vary(scan, points, View.draw(scan, number * views + view), rng)
+            inside = ((points >= 0) & (points <= np.subtract(grid.shape, 1))).all(1)
+            features.append(Features(network, plan, image).at(torch.from_numpy(points[inside])))
+            labels.append(np.repeat([channel for channel, *_ in strata], sizes)[inside])
+            weights.append(
+                np.repeat(np.divide([len(voxels) for _, voxels, _ in strata], sizes), sizes)[inside]
+            )
+    for channel, name in enumerate(plan.class_names):
+        if not any(channel in each for each in labels):
+            raise InputError(f"No scan has a stroke or a mask of '{name}', and every class needs an example.")
+    shares = torch.from_numpy(np.concatenate(weights)).float()
+    return Support(
+        torch.cat(features),
+        torch.from_numpy(np.concatenate(labels)),
+        shares / shares.sum(),
+        torch.from_numpy(np.stack(volumes_ml)).float(),
+    )
+
+
+def _strata(case: PreparedCase, grid: Grid) -> Iterator[tuple[int, np.ndarray, int]]:
+    """Yield the channel, the flat voxel indices and the quota of samples of each part that has labels."""
+    labels = case.annotation if case.is_full_mask else case.propagated
+    if not case.known.all():  # A class that was left out may lie in the implied background.
+        labels = np.where(labels > 0, labels, np.where(case.annotation == 0, 0, UNLABELLED))
+    near = grow(labels > 0, np.rint(_NEAR * grid.spacing.min() / grid.spacing).astype(int))
+    for channel in range(len(case.known)):
+        for part in (labels == channel,) if channel else (near & (labels == 0), ~near & (labels == 0)):
+            if part.any():
+                yield channel, np.flatnonzero(part), _SAMPLES if channel else 2 * _SAMPLES
+
+
+def _vary(scan: Scan, points: np.ndarray, view: View, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
+    """Return a view of the scan, and where the points lie in it. Moving points resamples no label."""
+    centre = (np.array(scan.image.shape[2:]) - 1) / 2
+    move = np.rint(rng.uniform(-_MOVE, _MOVE, 3) * min(scan.spacing) / scan.spacing).astype(int)
+    move *= np.abs(move) <= centre
+    image = F.pad(view.apply(scan.image), np.column_stack([move, -move])[::-1].ravel().tolist())
+    image = image * rng.uniform(1 - _GAIN, 1 + _GAIN) + rng.normal(0, _BIAS)
+    return image, ((points - centre) @ view.inverse.matrix.T + centre + move).round(6)

@@ -1,0 +1,103 @@
+"""From a trained bundle and a few annotated scans to a bundle for new classes, without training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from monai.networks.nets import DynUNet
+
+from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.few_shot import save_few_shot
+from monai_weaksup.bundle.files import check_format
+from monai_weaksup.data import DatasetSpec, Plan, load_dataset
+from monai_weaksup.data.plan import is_thick
+from monai_weaksup.data.store import PreparedCase, prepare_case
+from monai_weaksup.data.survey import survey
+from monai_weaksup.errors import InputError
+from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
+from monai_weaksup.inference.few_shot.fitting import fit_support
+from monai_weaksup.inference.few_shot.inferer import check_method
+from monai_weaksup.inference.few_shot.support import draw_support
+from monai_weaksup.workflows.adapt import _check_destination
+from monai_weaksup.workflows.progress import Progress, silent
+
+_FEWEST_VOXELS_ACROSS = 8
+
+
+def few_shot(
+    model: Path | str,
+    support: Path | str,
+    *,
+    out: Path | str,
+    method: str = "mixture",
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Plan:
+    """Write a bundle that segments the classes of a few annotated scans, on a frozen model's features.
+
+    Args:
+        model: The folder of one of our bundles, trained for any classes. It is left untouched.
+        support: A dataset file whose masks or strokes show the new classes. One to five scans are typical.
+            Scans without an annotation are not read.
+        out: The folder of the new bundle.
+        method: `mixture`, `prototypes`, `laplacianshot`, `tim`, `alpha-tim` or `repri`.
+        device: Where the network runs. None prefers a GPU.
+        overwrite: Replace the files of a bundle at `out`.
+        progress: Told of each scan.
+
+    Returns:
+        The new bundle's plan.
+
+    Raises:
+        InputError: An argument or a file is wrong, or a class has no example. Nothing is written then.
+    """
+    check_method(method)
+    check_format(Path(model))
+    out = Path(out).resolve()
+    _check_destination(out, Path(model).resolve(), overwrite)
+    source, dataset = Model(model, device=device), load_dataset(support)
+    backbone = getattr(source.network, "backbone", source.network)
+    if not isinstance(backbone, DynUNet):
+        raise InputError(
+            f"{model} holds a {type(backbone).__name__}, but few-shot needs the U-Net of `train`."
+        )
+    cases = tuple(case for case in dataset.cases if case.annotations)
+    plan = _plan_for(replace(dataset, cases=cases), source.plan)
+
+    def prepared() -> Iterator[PreparedCase]:
+        for done, case in enumerate(cases, start=1):
+            yield prepare_case(case, dataset.classes, plan)
+            progress("Reading features", done, len(cases))
+
+    network = PrototypeNetwork(backbone, len(dataset.classes)).to(source.device).eval()
+    fit_support(network, draw_support(network, plan, prepared(), len(cases)))
+    for name, bounds in plan.volume_priors.items():
+        network.volume_ml[plan.class_names.index(name) - 1] = torch.tensor(bounds)
+    _check_destination(out, source.root, overwrite)
+    save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
+    return plan
+
+
+def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
+    """Prepare scans as the network is used to, unless their slices differ or the classes are too small."""
+    facts = survey(dataset)
+    if is_thick(facts.spacing) != source.thick_slices or (
+        facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.spacing)
+    ):
+        source = replace(source, axes=facts.axes, spacing=facts.spacing.round(4).tolist())
+    return replace(
+        source,
+        class_names=list(dataset.classes.names),
+        class_values=list(dataset.classes.values),
+        channel_endings=list(dataset.channels) or None,
+        ct_window=facts.ct_window and list(source.ct_window or facts.ct_window),
+        volume_priors={name: list(p.volume_ml) for name, p in dataset.priors.items() if p.volume_ml},
+        methods=(),
+        single_structures=(),
+        profile=None,
+        corrections=(),
+    )
