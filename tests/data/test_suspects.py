@@ -57,7 +57,7 @@ def test_few_cases_are_not_judged():
 
 
 def test_masks_are_not_held_to_the_standard_of_strokes():
-    losses = [0.2] * 12 + [0.01] * 40 + [0.2]
+    losses = [0.4] * 12 + [0.01] * 39 + [0.2, 0.4]
     assert named(tally_of(losses), np.arange(53) < 12) == {52}
 
 
