@@ -6,9 +6,11 @@
 | Part | What it times |
 |---|---|
 | crf | The gated CRF beside PyMIC's and `torch.compile` of the plain filter |
-| matrix | Each loss and its peers on small and large inputs, and the cost of ten times the voxels |
+| matrix | Each loss and its peers on small and large inputs |
+| scaling | Each loss on ten times the voxels |
 
 PyMIC needs several GB of memory, and `torch.compile` a C++ compiler. `--skip` leaves either out.
+Freed memory is kept for reuse, as in training. With `--return-memory`, page faults add to all times.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ import platform
 import statistics
 import time
 import tracemalloc
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -34,21 +37,23 @@ from torch.profiler import ProfilerActivity, profile
 from monai_weaksup import losses
 from monai_weaksup.losses import DESCRIPTORS, Boxes, Context, Term
 from monai_weaksup.ops import LocalAffinity, potts_energy
+from monai_weaksup.ops.devices import keep_freed_memory
 
 Step = Callable[[], Tensor]
 Loss = Callable[[Context], Tensor]
+Inputs = Sequence[tuple[Sequence[int], int]]
 
 SOFTMAX = "Bare softmax"
 CRF = {"sigma_mm": 6.0, "sigma_intensity": 0.1}
 CRF_INPUTS = [((12, 4, 256, 256), 5, "pymic"), ((2, 4, 96, 96, 96), 2, "compile")]  # Logits, radius and peer.
-INPUTS = [  # Logits and image channels. The last has ten times the voxels of the one before.
+INPUTS = [  # Logits and image channels.
     ((1, 2, 33, 47, 29), 1),
     ((8, 4, 181, 217), 4),
     ((1, 30, 45, 61, 53), 4),
     ((2, 4, 96, 96, 96), 1),
-    ((1, 2, 16, 512, 512), 1),
     ((1, 2, 160, 512, 512), 1),
 ]
+SCALING_INPUTS = [((1, 4, 12, 128, 128), 1), ((1, 4, 120, 128, 128), 1)]
 QUICK_CRF_INPUTS = [((2, 4, 48, 48), 5, "pymic")]
 QUICK_INPUTS = [((1, 4, 3, 33, 29), 1), ((1, 4, 30, 33, 29), 1)]
 
@@ -80,14 +85,13 @@ def make_batch(shape: Sequence[int], channels: int, device: torch.device) -> Con
 def public_losses(batch: Context, skip: Sequence[str]) -> Iterator[tuple[str, Loss]]:
     """Yield each loss with its defaults, but for a radius of 2 voxels, followed by its peers."""
     soft = torch.rand_like(batch.logits).softmax(1)
-    dice = DiceLoss(include_background=False, softmax=True, to_onehot_y=True, batch=True)
+    dice = DiceLoss(include_background=False, softmax=True, to_onehot_y=True, batch=True, ignore_index=255)
+    strokes = batch.target.where(batch.target >= 0, 255)
     peers: dict[str, dict[str, Loss]] = {
         "PartialCrossEntropyLoss": {
             "torch's cross-entropy": lambda c: F.cross_entropy(c.logits, c.target[:, 0], ignore_index=-1)
         },
-        "PartialDiceLoss": {
-            "MONAI's Dice, with all voxels labelled": lambda c: dice(c.logits, c.target.clamp(min=0))
-        },
+        "PartialDiceLoss": {"MONAI's Dice": lambda c: dice(c.logits, strokes)},
         "ConsistencyLoss": {
             "torch's KL divergence": lambda c: F.kl_div(c.logits.log_softmax(1), soft, reduction="sum")
         },
@@ -210,8 +214,9 @@ def crf(options: argparse.Namespace) -> Iterator[Sequence[object]]:
             )
 
 
-def matrix(options: argparse.Namespace) -> Iterator[Sequence[object]]:
-    inputs, rows = QUICK_INPUTS if options.quick else INPUTS, {}
+def costs(inputs: Inputs, options: argparse.Namespace) -> dict[str, list[tuple[float, float]]]:
+    """Return, by loss and for each input, the seconds and the peak memory over that of the logits."""
+    rows = defaultdict(list)
     for shape, channels in inputs:
         small = make_batch((*shape[:2], *(min(size, 16) for size in shape[2:])), channels, options.device)
         for _, step in steps_of(small, list(public_losses(small, options.skip))):
@@ -219,17 +224,28 @@ def matrix(options: argparse.Namespace) -> Iterator[Sequence[object]]:
         batch = make_batch(shape, channels, options.device)
         for name, step in steps_of(batch, list(public_losses(batch, options.skip))):
             memory = peak_bytes(step, options.device) / batch.logits.nbytes
-            rows.setdefault(name, []).append(
-                (seconds(step, options.device, 1, 0 if options.quick else 0.1), memory)
-            )
+            rows[name].append((seconds(step, options.device, 1, 0 if options.quick else 0.15), memory))
+    return rows
+
+
+def matrix(options: argparse.Namespace) -> Iterator[Sequence[object]]:
+    inputs = QUICK_INPUTS[:1] if options.quick else INPUTS
+    rows = costs(inputs, options)
     print("Each cell has the median ms, then (time / a bare softmax's, peak memory / the logits').\n")
-    yield "Loss", *(f"{_size(shape)}, {channels} ch." for shape, channels in inputs), "Ten times the voxels"
-    for name, costs in rows.items():
-        cells = (
-            f"{1000 * elapsed:.2f} ({elapsed / bare:.1f}, {memory:.1f})"
-            for (elapsed, memory), (bare, _) in zip(costs, rows[SOFTMAX], strict=True)
+    yield "Loss", *(f"{_size(shape)}, {channels} ch." for shape, channels in inputs)
+    for name, cells in rows.items():
+        pairs = zip(cells, rows[SOFTMAX], strict=True)
+        yield (
+            name,
+            *(f"{1000 * own:.2f} ({own / bare:.1f}, {memory:.1f})" for (own, memory), (bare, _) in pairs),
         )
-        yield name, *cells, f"{costs[-1][0] / costs[-2][0]:.1f}"
+
+
+def scaling(options: argparse.Namespace) -> Iterator[Sequence[object]]:
+    inputs = QUICK_INPUTS if options.quick else SCALING_INPUTS
+    yield "Loss", *(f"{_size(shape)}, ms" for shape, _ in inputs), "Ratio"
+    for name, ((small, _), (large, _)) in costs(inputs, options).items():
+        yield name, f"{1000 * small:.2f}", f"{1000 * large:.2f}", f"{large / small:.1f}"
 
 
 def _size(shape: Sequence[int]) -> str:
@@ -237,7 +253,7 @@ def _size(shape: Sequence[int]) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parts = {"crf": crf, "matrix": matrix}
+    parts = {"crf": crf, "matrix": matrix, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that everything runs")
@@ -245,7 +261,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--skip", nargs="+", choices=["pymic", "compile"], default=[], help="peers to leave out"
     )
+    parser.add_argument("--return-memory", action="store_true", help="leave the C library's allocator alone")
     options = parser.parse_args(arguments)
+    if not options.return_memory:
+        keep_freed_memory()
     if find_spec("pymic") is None:
         print("PyMIC is not installed, so it is left out.")
         options.skip = [*options.skip, "pymic"]

@@ -11,6 +11,7 @@ from torch import Tensor
 from monai_weaksup.losses.context import Boxes, Context, Term
 from monai_weaksup.losses.penalties import Penalty, QuadraticPenalty, penalise
 from monai_weaksup.ops.boxes import BoxOnGrid, holds_box, place_box
+from monai_weaksup.ops.gradient import with_gradient
 from monai_weaksup.ops.transfer import send
 
 _THINNEST_SLAB = 3  # In voxels, which allows for rotation and for a box that is slightly loose.
@@ -63,8 +64,9 @@ class BoxLoss(Term):
             cover[owner].zero_()
         for owner, box in zip(owners, placed, strict=True):
             cover[owner][box.window] += box.inside
-        allowed = _log_sum(logs, cover > 0, dim=1)
-        total = -(allowed * mask[:, 0]).sum() / mask.count_nonzero().clamp(min=1)
+        allowed, shares = _log_sum(logs, cover.clamp(max=1), dim=1)
+        weights = mask / -mask.count_nonzero().clamp(min=1).to(logs.dtype)
+        total = with_gradient((weights * allowed).sum(), logs, shares.mul_(weights))
 
         # Unlike an index per box, `unbind` makes only one gradient of the full size.
         maps = logs.flatten(0, 1).unbind()
@@ -93,7 +95,8 @@ class BoxLoss(Term):
         progress: float,
     ) -> Tensor:
         """Each bound divides by the count that favours it: the voxels seen, or the box's volume."""
-        (low, high), mass = fill, _log_sum(logs.flatten(), box.inside.flatten(), dim=0)
+        (low, high), (mass, shares) = fill, _log_sum(logs.flatten(), box.inside.flatten(), dim=0)
+        mass = with_gradient(mass[0], logs, shares.view(logs.shape))
         seen, volume = box.inside.count_nonzero().to(logs.dtype), abs(float(np.linalg.det(affine)))
         least, most = low * seen.clamp(max=volume), high * seen.clamp(min=volume)
         z = torch.stack([least.clamp(min=1e-9).log() - mass, mass - most.log()])
@@ -102,16 +105,25 @@ class BoxLoss(Term):
 
     def _tightness(self, logs: Tensor, box: BoxOnGrid, affine: np.ndarray, progress: float) -> Tensor:
         counts = (np.linalg.norm(affine[:-1, :-1], axis=0) // _THINNEST_SLAB).clip(1, _MOST_SLABS)
-        count = send(counts[:, None], logs.device, torch.float32)
-        slab = (box.position.flatten(1) * count).clamp(min=0).minimum(count - 1).long()
-        values = logs.where(box.inside, -torch.inf).flatten().expand_as(slab)
-        # A slab beyond the scan, or beyond an axis's count, has no voxels and so no peak.
-        peak = logs.new_full((len(counts), _MOST_SLABS), -torch.inf).scatter_reduce(1, slab, values, "amax")
+        count = send(counts[:, None, None], logs.device, torch.float32)
+        slab = (box.position.flatten(2) * count).clamp(min=0).minimum(count - 1).long()
+        values = logs.where(box.inside, -torch.inf).flatten(1).expand_as(slab)
+        # Plane by plane, or all of a GPU's threads would compete for a few numbers.
+        peaks = logs.new_full((*slab.shape[:2], _MOST_SLABS), -torch.inf).scatter_reduce(
+            2, slab, values, "amax"
+        )
+        peak = peaks.amax(
+            1
+        )  # A slab beyond the scan, or beyond its axis's count, has no voxels and so no peak.
         return penalise(self.penalty, math.log(0.5) - peak, peak.isfinite(), progress) / float(counts.sum())
 
 
-def _log_sum(logs: Tensor, counted: Tensor, dim: int) -> Tensor:
-    """Return the `logsumexp` of the counted values. It avoids underflow, which is slow."""
-    highest = logs.detach().where(counted, torch.finfo(logs.dtype).min).amax(dim, keepdim=True)
-    shares = (logs - highest).clamp(_NEGLIGIBLE, 0).exp() * counted
-    return shares.sum(dim).clamp(min=1).log() + highest.squeeze(dim)
+@torch.no_grad()
+def _log_sum(logs: Tensor, counted: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Return the `logsumexp` of the counted values, and its gradient. It avoids slow underflow."""
+    counted = counted.to(logs.dtype)
+    logs = logs.add(counted - 1, alpha=torch.finfo(logs.dtype).max / 2)
+    highest = logs.amax(dim, keepdim=True)
+    shares = logs.sub_(highest).clamp_(min=_NEGLIGIBLE).exp_().mul_(counted)
+    total = shares.sum(dim, keepdim=True).clamp_(min=1)
+    return highest + total.log(), shares.div_(total)

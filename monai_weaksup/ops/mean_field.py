@@ -60,7 +60,8 @@ def mean_field(
 
     q = belief(unary)
     for _ in range(iterations):
-        q.lerp_(belief(unary.add(affinity(q), alpha=strength)), 1 - damping)
+        filtered = affinity(q)
+        q.lerp_(belief(torch.add(unary, filtered, alpha=strength, out=filtered)), 1 - damping)
     return q
 
 

@@ -7,7 +7,7 @@ SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "losses.p
 
 
 def test_every_public_loss_gets_a_row(capsys):
-    SCRIPT["main"](["--quick"])
+    SCRIPT["main"](["--quick", "--return-memory"])
     rows = capsys.readouterr().out
     for name in losses.__all__:
         if name.endswith("Loss") and name != "PairwiseLoss":
