@@ -72,7 +72,7 @@ class Context:
         bounds: The lowest and highest values of descriptors by name, and infinities where there is no
             bound: `(B, K, n, 2)`, or `(K, 2)` for one number that is the same for all items.
         whole: True for each class that an item is sure to hold all of, `(B, K)`.
-        boxes: Bounding boxes.
+        boxes: Bounding boxes. Keep them on the CPU, which works out their geometry.
     """
 
     logits: Tensor

@@ -71,7 +71,7 @@ class PropagatedLabelLoss(Term):
         scored = _scored_against(context, self.require(context.propagated, "propagated"))
         if context.trust is None:
             return self.cross_entropy.evaluate(scored) + self.dice.evaluate(scored)
-        trust = send(context.trust, context.logits.device)
+        trust = send(context.trust, context.logits.device, scored.log_probabilities.dtype)
         alike = (trust[:, None] == trust)[..., None]  # Each item is scored with all that are trusted as much.
         entropy, dice = (
             loss.from_sums((alike * loss.sums(scored)).sum(1)) for loss in (self.cross_entropy, self.dice)

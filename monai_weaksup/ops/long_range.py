@@ -137,5 +137,5 @@ def _principal_direction(sample: Tensor) -> Tensor:
 
 def _quantiles(sample: Tensor) -> list[Tensor]:
     """Return the lower tail's end, the median and the upper tail's start along the last axis."""
-    ordered = sample.sort().values
-    return [ordered[..., round(share * (sample.shape[-1] - 1))] for share in (TAIL, 0.5, 1 - TAIL)]
+    counts = [round(share * (sample.shape[-1] - 1)) + 1 for share in (TAIL, 0.5, 1 - TAIL)]
+    return [sample.topk(count, largest=False, sorted=False).values.amax(-1) for count in counts]

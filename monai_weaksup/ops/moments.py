@@ -38,8 +38,8 @@ class Moments(NamedTuple):
     @property
     def correlation(self) -> Tensor:
         """The correlation of each pair of axes, `(B, K, 1 or 3)`, in the order 01, 02, 12."""
-        spread = self.spread
-        rows, columns = torch.triu_indices(*self.covariance.shape[-2:], 1, device=spread.device)
+        spread, axes = self.spread, self.centroid.shape[-1]
+        rows, columns = torch.triu_indices(axes, axes, 1, device=spread.device)
         return (self.covariance / (spread[..., None] * spread[..., None, :]))[..., rows, columns]
 
     @property

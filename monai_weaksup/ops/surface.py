@@ -63,15 +63,17 @@ def _lengths_cpu(values: Tensor, to_mm: Tensor, counted: Tensor | None) -> Tenso
     shape = [1] * flat + shape
     corners = [max(size - 1, 1) for size in shape]
     volumes = values.detach().contiguous().numpy().reshape(batch, classes, *shape)
-    metrics = torch.nn.functional.pad(to_mm.mT @ to_mm, (flat, 0, flat, 0)).expand(batch, 3, 3)
-    metrics = metrics.detach().contiguous().numpy()
-    flags = torch.ones(batch, *corners, dtype=torch.bool) if counted is None else counted.contiguous()
-    sums, gradient = torch.empty(batch, classes), torch.empty(volumes.shape)
+    metrics = torch.nn.functional.pad(to_mm.mT @ to_mm, (flat, 0, flat, 0)).expand(batch, 3, 3).contiguous()
+    flags = (
+        np.ones((batch, *corners), bool)
+        if counted is None
+        else counted.contiguous().numpy().reshape(batch, *corners)
+    )
+    sums, gradient = values.new_empty((batch, classes)), values.new_empty(volumes.shape)
+    lengths, slopes, metric = sums.numpy(), gradient.numpy(), metrics.numpy()
 
     def measure(index: tuple[int, ...]) -> None:
-        item = index[0]
-        counts = flags[item].numpy().reshape(corners)
-        sums.numpy()[index] = _measure(gradient.numpy()[index], volumes[index], counts, metrics[item])
+        lengths[index] = _measure(slopes[index], volumes[index], flags[index[0]], metric[index[0]])
 
     run_tasks(measure, itertools.product(range(batch), range(classes)))
     return with_gradient(sums, values, gradient.view(values.shape))

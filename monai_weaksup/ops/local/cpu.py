@@ -63,7 +63,10 @@ def _run(
         z0, z1, y0, y1 = tile.z0 - reach_z, tile.z1 + reach_z, tile.y0 - reach_y, tile.y1 + reach_y
         halo = Box(max(z0, 0), min(z1, depth), max(y0, 0), min(y1, height))
         buffer = x.new_zeros((halo.y1 - halo.y0) * floats_per_row).numpy()  # Torch aligns it to cache lines.
-        sweep_tile(*(array[item] for array in arrays), buffer, layout, tile, halo, log2_weights, gain, potts)
+        result, energy, values, guide, valid = (array[item] for array in arrays)
+        sweep_tile(
+            result, energy, values, guide, valid, buffer, layout, tile, halo, log2_weights, gain, potts
+        )
 
     run_tasks(sweep, _tiles(batch, depth, height, rows=_BUFFER_FLOATS // floats_per_row))
     return energies, out

@@ -20,6 +20,7 @@ Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 _CLASSES_PER_PASS = 8  # Their values and running sums stay in registers.
+_ALIGNMENT = 16  # The floats in a cache line, and in the widest vector.
 _ONE = (0,)  # The rows of a block of one row.
 _LOG2_E = math.log2(math.e)
 
@@ -65,13 +66,13 @@ def lay_out(*, channels: int, classes: int, width: int, reach: int) -> Layout:
     """Return the layout for rows whose neighbours lie up to `reach` voxels along them."""
     passes = math.ceil(classes / _CLASSES_PER_PASS)
     per_pass = math.ceil(classes / passes)
-    gap = math.ceil(reach / LANES)
-    # Odd numbers of vectors, and of lines, spread the rows over the sets of the cache.
-    pitch = LANES * ((gap + math.ceil(width / LANES)) | 1)
+    gap = math.ceil(reach / _ALIGNMENT)
+    # Odd distances spread the rows over the sets of the cache.
+    pitch = _ALIGNMENT * ((gap + math.ceil(width / _ALIGNMENT)) | 1)
     lines = (channels + 1 + 2 * passes * per_pass) | 1
-    valid = gap * LANES + channels * pitch
+    valid = gap * _ALIGNMENT + channels * pitch
     return Layout(
-        channels=tuple(range(gap * LANES, valid, pitch)),
+        channels=tuple(range(gap * _ALIGNMENT, valid, pitch)),
         classes=tuple(range(0, per_pass * pitch, pitch)),
         valid=valid,
         values=valid + pitch,

@@ -28,7 +28,7 @@ _INTEGERS = ir.VectorType(_INDEX, LANES)
 _FUSE = ("contract",)  # Allows fused multiply-add, and no reordering.
 
 _LOWEST_EXPONENT = -64.0  # Keeps products clear of subnormal numbers, which are slow on many processors.
-_ROUNDER = 1.5 * 2**23  # Adding it rounds to an integer, and puts that in the low bits.
+_ROUNDER = 1.5 * 2**23 + 127  # Adding it rounds to an integer, and puts that plus 127 in the low bits.
 _EXP2_COEFFICIENTS = (0.00958285, 0.05590643, 0.24024099, 0.69312419, 1.0)  # Minimax on [-1/2, 1/2].
 
 
@@ -56,10 +56,10 @@ def zeros(_: Any, rows: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, rows: Any, start: Any) -> Any:
-    """Return `array[start + row :][:LANES]` for each offset in the tuple `rows`. Bounds are not checked."""
+    """Return `array.flat[start + row :][:LANES]` for each offset in `rows`. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointers = _pointers(context, builder, array, *arguments)
+        pointers = _pointers(context, builder, array, arguments[0], arguments[2], arguments[1])
         return cgutils.pack_array(builder, [builder.load(at, typ=_FLOATS, align=4) for at in pointers])
 
     return _Block(len(rows))(array, rows, start), generate
@@ -70,7 +70,7 @@ def store(_: Any, array: Any, rows: Any, start: Any, block: Any) -> Any:
     """Write `block` to where `load` would read it. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointers = _pointers(context, builder, array, *arguments[:3])
+        pointers = _pointers(context, builder, array, arguments[0], arguments[2], arguments[1])
         for row, at in zip(cgutils.unpack_tuple(builder, arguments[3]), pointers, strict=True):
             builder.store(row, at, align=4)
 
@@ -82,9 +82,10 @@ def load_where(_: Any, array: Any, start: Any, flags: Any) -> Any:
     """Return one row from `start`, reading the lanes in which `flags` is positive. The others are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        at, lanes = _address(context, builder, array, *arguments[:2]), _positive(builder, arguments[2])
+        (at,) = _pointers(context, builder, array, *arguments[:2])
+        lanes = builder.fcmp_ordered(">", builder.extract_value(arguments[2], 0), _FLOATS(0.0))
         return cgutils.pack_array(
-            builder, [_call(builder, "load", _FLOATS, at, _INDEX(4), lanes, _FLOATS(0.0))]
+            builder, [_masked(builder, "load", _FLOATS, at, _INDEX(4), lanes, _FLOATS(0.0))]
         )
 
     return flags(array, start, flags), generate
@@ -97,8 +98,11 @@ def store_first(_: Any, array: Any, start: Any, block: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         (limit,) = _broadcast(context, builder, count, arguments[3], 1)
         lanes = builder.fcmp_ordered("<", _FLOATS([float(lane) for lane in range(LANES)]), limit)
-        at, row = _address(context, builder, array, *arguments[:2]), builder.extract_value(arguments[2], 0)
-        _call(builder, "store", ir.VoidType(), row, at, _INDEX(4), lanes)
+        (at,), row = (
+            _pointers(context, builder, array, *arguments[:2]),
+            builder.extract_value(arguments[2], 0),
+        )
+        _masked(builder, "store", ir.VoidType(), row, at, _INDEX(4), lanes)
 
     return types.void(array, start, block, count), generate
 
@@ -148,42 +152,36 @@ def exp2(_: Any, block: Any) -> Any:
 
 
 def _exp2(builder: Any, x: Any) -> Any:
-    """Split `x` into an integer, which is added to a float's exponent, and a fraction for a polynomial."""
+    """Split `x` into an integer, which becomes a float's exponent, and a fraction for a polynomial."""
     x, rounder = _at_least(builder, x, _FLOATS(_LOWEST_EXPONENT)), _FLOATS(_ROUNDER)
     rounded = builder.fadd(x, rounder)
     fraction = builder.fsub(x, builder.fsub(rounded, rounder))
-    whole = builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS(23))
+    power = builder.bitcast(builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS(23)), _FLOATS)
     polynomial = _FLOATS(_EXP2_COEFFICIENTS[0])
     for coefficient in _EXP2_COEFFICIENTS[1:]:
         product = builder.fmul(polynomial, fraction, flags=_FUSE)
         polynomial = builder.fadd(product, _FLOATS(coefficient), flags=_FUSE)
-    return builder.bitcast(builder.add(builder.bitcast(polynomial, _INTEGERS), whole), _FLOATS)
+    return builder.fmul(polynomial, power)
 
 
 def _at_least(builder: Any, x: Any, lowest: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, lowest), lowest, x)
 
 
-def _positive(builder: Any, block: Any) -> Any:
-    return builder.fcmp_ordered(">", builder.extract_value(block, 0), _FLOATS(0.0))
-
-
-def _call(builder: Any, access: str, result: Any, *arguments: Any) -> Any:
+def _masked(builder: Any, access: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     name = f"llvm.masked.{access}.v{LANES}f32.p0"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+def _pointers(
+    context: Any, builder: Any, array_type: Any, array: Any, start: Any, rows: Any = None
+) -> list[Any]:
+    """Return the address of `array.flat[start + row]` for each row, or for row 0."""
     if (array_type.dtype, array_type.layout) != (types.float32, "C"):
         raise TypeError(f"Blocks are stored in contiguous float32 arrays, got {array_type}.")
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
-
-
-def _pointers(context: Any, builder: Any, array_type: Any, array: Any, rows: Any, start: Any) -> list[Any]:
-    """Return the address of `array.flat[start + row]` for each row."""
-    first = _address(context, builder, array_type, array, start)
-    offsets = cgutils.unpack_tuple(builder, rows)
+    first = builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
+    offsets = [_INDEX(0)] if rows is None else cgutils.unpack_tuple(builder, rows)
     return [builder.bitcast(builder.gep(first, [row]), _FLOATS.as_pointer()) for row in offsets]
 
 

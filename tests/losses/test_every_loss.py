@@ -1,10 +1,12 @@
-"""No public loss makes the host wait for the device."""
+"""What holds for every public loss: any layout will do, and the host never waits for the device."""
 
 import contextlib
+import dataclasses
 import inspect
 
 import pytest
 import torch
+from monai.data import MetaTensor
 from torch.testing import assert_close
 
 from monai_weaksup import losses
@@ -74,6 +76,22 @@ def test_no_value_is_read_back(kind, everything):
     """Tensors on the meta device hold no values, so reading one raises."""
     context = batch(kind, "meta", everything)
     assert with_gradient(kind, context)[1].shape == context.logits.shape
+
+
+@every_term
+def test_channels_last_meta_tensors_under_autocast_change_nothing(kind):
+    plain = batch(kind, "cpu", everything=True)
+    fields = {name: getattr(plain, name).detach() for name in ("logits", "image", "mask")}
+    fields = {
+        name: MetaTensor(tensor.contiguous(memory_format=torch.channels_last_3d))
+        for name, tensor in fields.items()
+    }
+    context = dataclasses.replace(plain, **fields)
+    context.logits.requires_grad_()
+    with torch.autocast("cpu"):
+        loss = kind().evaluate(context)
+    result = [torch.as_tensor(tensor) for tensor in (loss, *torch.autograd.grad(loss, context.logits))]
+    assert_close(result, with_gradient(kind, plain), rtol=1e-4, atol=1e-6)
 
 
 @every_term
