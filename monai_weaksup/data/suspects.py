@@ -11,7 +11,7 @@ from monai_weaksup.ops.mixture import upper_posterior
 FEWEST_CASES = 10
 """How many annotations of a class, and of one kind, it takes to know what is usual."""
 
-_DEVIATIONS = 2.5
+_DEVIATIONS = 3
 _MASK_MARGIN, _STROKE_MARGIN = 0.1, 0.3  # One doubtful stroke is a large share of a few annotated voxels.
 _LOSS_FLOOR = 0.05  # Keeps the logarithm from spreading out the losses that are nearly zero.
 _HOPELESS = 1.5  # Times the bar. Worse losses would take a Gaussian for themselves, and hide the milder ones.
@@ -38,7 +38,7 @@ class Suspect(NamedTuple):
 def find_suspects(tally: np.ndarray, is_full_mask: np.ndarray) -> list[Suspect]:
     """Split each foreground class's annotations by a mixture of two Gaussians on their log loss.
 
-    A mixture finds two groups in clean data too. So a suspect's loss must also be 2.5 standard deviations
+    A mixture finds two groups in clean data too. So a suspect's loss must also be three standard deviations
     above the usual one on the log scale, and exceed it by 0.1 for a full mask or 0.3 for strokes. The two
     kinds are judged apart, since strokes are far easier to agree with.
 

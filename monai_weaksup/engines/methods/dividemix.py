@@ -26,7 +26,7 @@ SUSPECTS = "suspect_annotations.csv"
 _COLUMNS = ("case", "class", "loss", "usual_loss", "probability", "files")
 _WARM_UP = 0.1
 _REVIEWS = 20
-_MEMORY = 0.7  # The weight that the earlier patches keep at each review.
+_MEMORY = 0.85  # The weight that the earlier patches keep at each review.
 
 
 class DivideMix(TrainingMethod):
