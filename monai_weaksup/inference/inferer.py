@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor
-from torch.nn import functional as F
 
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.ops.devices import autocast, channels_last
@@ -45,20 +44,17 @@ class VolumeInferer(Inferer):
         logit_count = inputs[:, 0].numel() * len(self.plan.class_names)
         is_large = logit_count > _MOST_EXACT_LOGITS and not torch.is_grad_enabled()  # Gradients underflow.
         window = self.window_for(inputs.shape[2:], lean=is_large)
-        images = inputs.as_subclass(Tensor).to(torch.float16 if is_large else torch.float32)  # As the output.
-        if all(size <= side for size, side in zip(images.shape[2:], window, strict=True)):
-            logits = [_padded_call(predict, image, window) for image in images.split(1)]
-            return torch.cat(logits) if logits[1:] else logits[0]
+        is_whole = all(size <= side for size, side in zip(inputs.shape[2:], window, strict=True))
         return sliding_window_inference(  # type: ignore[return-value]
-            images,
+            inputs.as_subclass(Tensor).to(torch.float16 if is_large else torch.float32),  # Sets the output's.
             window,
             sw_batch_size=1,
             predictor=predict,
             overlap=_OVERLAP,
-            mode="gaussian",
+            mode="constant" if is_whole else "gaussian",
             sigma_scale=0.2,
             sw_device=inputs.device,
-            device=torch.device("cpu"),
+            device=inputs.device if is_whole else torch.device("cpu"),
         )
 
     def window_for(self, shape: tuple[int, ...], *, lean: bool = False) -> list[int]:
@@ -71,12 +67,3 @@ class VolumeInferer(Inferer):
             if window.prod() <= most:
                 return window.astype(int).tolist()
             pieces[np.argmax(window * self.plan.spacing * (window > self.plan.patch_size))] += 1
-
-
-def _padded_call(predict: Callable[[Tensor], Tensor], image: Tensor, window: list[int]) -> Tensor:
-    """Do what a single sliding window does, without its buffers for blending."""
-    spare = np.subtract(window, image.shape[2:])
-    before = spare // 2
-    logits = predict(F.pad(image, np.stack([before, spare - before], axis=1)[::-1].ravel().tolist()))
-    x, y, z = map(slice, before, before + image.shape[2:])
-    return logits[..., x, y, z].contiguous()

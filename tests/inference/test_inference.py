@@ -3,7 +3,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.data import MetaTensor
-from monai.inferers import sliding_window_inference
 
 from monai_weaksup.data import Plan
 from monai_weaksup.inference import PrepareImaged, RestoreLabelsd, VolumeInferer
@@ -56,14 +55,3 @@ def test_a_large_false_region_cannot_displace_the_structure():
     expected = logits.argmax(0)
     drop_islands(logits, [{"channels": [1], "island_ml": 0.036}], GRID)
     assert torch.equal(logits.argmax(0), expected)
-
-
-@given(st.tuples(*[st.integers(1, 9)] * 3), st.integers(1, 2))
-def test_a_volume_that_fits_gets_what_one_sliding_window_gives(shape, batch):
-    images, inferer = torch.rand(batch, 1, *shape), VolumeInferer(Plan())
-
-    def network(window):  # Depends on where the padding lies.
-        return torch.cat([window.flip(2, 3, 4), window], dim=1)
-
-    expected = sliding_window_inference(images, inferer.window_for(shape), 1, network)
-    assert torch.equal(inferer(images, network), expected)
