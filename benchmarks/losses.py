@@ -19,6 +19,7 @@ import argparse
 import inspect
 import itertools
 import math
+import os
 import platform
 import statistics
 import time
@@ -51,7 +52,7 @@ INPUTS = [  # Logits and image channels.
     ((8, 4, 181, 217), 4),
     ((1, 30, 45, 61, 53), 4),
     ((2, 4, 96, 96, 96), 1),
-    ((1, 2, 160, 512, 512), 1),
+    ((1, 2, 96, 512, 512), 1),
 ]
 SCALING_INPUTS = [((1, 4, 12, 128, 128), 1), ((1, 4, 120, 128, 128), 1)]
 QUICK_CRF_INPUTS = [((2, 4, 48, 48), 5, "pymic")]
@@ -214,7 +215,7 @@ def crf(options: argparse.Namespace) -> Iterator[Sequence[object]]:
             )
 
 
-def costs(inputs: Inputs, options: argparse.Namespace) -> dict[str, list[tuple[float, float]]]:
+def costs(inputs: Inputs, options: argparse.Namespace, calls: int) -> dict[str, list[tuple[float, float]]]:
     """Return, by loss and for each input, the seconds and the peak memory over that of the logits."""
     rows = defaultdict(list)
     for shape, channels in inputs:
@@ -224,13 +225,13 @@ def costs(inputs: Inputs, options: argparse.Namespace) -> dict[str, list[tuple[f
         batch = make_batch(shape, channels, options.device)
         for name, step in steps_of(batch, list(public_losses(batch, options.skip))):
             memory = peak_bytes(step, options.device) / batch.logits.nbytes
-            rows[name].append((seconds(step, options.device, 1, 0 if options.quick else 0.15), memory))
+            rows[name].append((seconds(step, options.device, calls, 0 if options.quick else 0.15), memory))
     return rows
 
 
 def matrix(options: argparse.Namespace) -> Iterator[Sequence[object]]:
     inputs = QUICK_INPUTS[:1] if options.quick else INPUTS
-    rows = costs(inputs, options)
+    rows = costs(inputs, options, calls=1)
     print("Each cell has the median ms, then (time / a bare softmax's, peak memory / the logits').\n")
     yield "Loss", *(f"{_size(shape)}, {channels} ch." for shape, channels in inputs)
     for name, cells in rows.items():
@@ -244,7 +245,7 @@ def matrix(options: argparse.Namespace) -> Iterator[Sequence[object]]:
 def scaling(options: argparse.Namespace) -> Iterator[Sequence[object]]:
     inputs = QUICK_INPUTS if options.quick else SCALING_INPUTS
     yield "Loss", *(f"{_size(shape)}, ms" for shape, _ in inputs), "Ratio"
-    for name, ((small, _), (large, _)) in costs(inputs, options).items():
+    for name, ((small, _), (large, _)) in costs(inputs, options, calls=1 if options.quick else 9).items():
         yield name, f"{1000 * small:.2f}", f"{1000 * large:.2f}", f"{large / small:.1f}"
 
 
@@ -263,6 +264,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--return-memory", action="store_true", help="leave the C library's allocator alone")
     options = parser.parse_args(arguments)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler announces each start and stop.
     if not options.return_memory:
         keep_freed_memory()
     if find_spec("pymic") is None:
