@@ -13,8 +13,8 @@
 
 Python's times exclude the imports, and those of `weaksup` and the bundle CLI are of the whole process. The
 worker is warm, and gets one scan where the others get a folder. Trainings have 20 steps. By default
-the larger inputs go through Python alone, apart from `predict`, since the others only add their start.
-`demo` is left out, because a budget sets its time.
+the larger inputs go through Python alone, apart from `predict`, since the others only add their start, and
+the CT skips the slowest commands. `demo` is left out, because a budget sets its time.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ INPUTS = {
     "classes": Inputs((71, 67, 83), (2, 2, 2), classes=30, cases=2),
     "ct": Inputs((512, 512, 161), (0.8, 0.8, 1.5), classes=4, cases=1, is_ct=True),
 }
-SLOW_ON_CT = ("complete --model", "adapt")
+SLOW_ON_CT = ("complete", "complete --model", "adapt", "suggest --model", "few-shot")  # For --everything.
 Row = Iterable[object]
 
 
@@ -77,10 +77,10 @@ def commands(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 def scaling(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     yield "Tenfold", "Command", "Before", "After", "Times the time"
     voxels = Inputs((75, 81, 67), (2, 2, 2), classes=4, cases=1)
-    cases = INPUTS["small"]._replace(cases=20)
+    cases = INPUTS["small"]._replace(cases=30)
     pairs = {
         "Voxels": (voxels, voxels._replace(shape=(161, 175, 145)), ["complete"]),
-        "Cases": (cases, cases._replace(cases=200), []),
+        "Cases": (cases, cases._replace(cases=300), []),
     }
     for what, (few, many, more) in pairs.items():
         before = Study(few, scratch / what)
@@ -124,11 +124,22 @@ def nnunet(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         scores = subprocess.check_output([*WEAKSUP, "evaluate", folder, val / "labels", "--json"])
         return f"{json.loads(scores)['mean_dice']:.3f}"
 
-    ours = time_process(*WEAKSUP, "predict", model, val / "images", "--out", scratch / "ours", "--device=cpu")
+    predict = (
+        *WEAKSUP,
+        "predict",
+        model,
+        val / "images",
+        "--device=cpu",
+        "--overwrite",
+        "--out",
+        scratch / "ours",
+    )
+    time_process(*predict)  # Warms the disk's cache, as nnU-Net's first run does for its faster ones.
+    ours = time_process(*predict)
     yield "`weaksup predict`", ours, 1, dice(scratch / "ours")
     folders = {f"nnUNet_{name}": str(work / name) for name in ("raw", "preprocessed", "results")}
     for variant in sorted(file.parent.name for file in work.glob("*/training.json")):
-        for index, settings in enumerate(["-npp 0 -nps 0", "-npp 1 -nps 1", "-npp 0 -nps 0 -step_size 1"]):
+        for index, settings in enumerate(["-npp 1 -nps 1", "-npp 0 -nps 0", "-npp 0 -nps 0 -step_size 1"]):
             out, options = scratch / f"{variant}{index}", f"-p {variant} --disable_tta {settings}"
             fixed = "-d 1 -c 3d_fullres -f all -device cpu --disable_progress_bar"
             program = python.with_name("nnUNetv2_predict"), "-i", work / variant / "inputs", "-o", out
