@@ -42,13 +42,13 @@ def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None
     order = [plan.axes.index(axis) for axis in model.axes]
     if teacher or np.abs(np.log(np.take(plan.spacing, order) / model.spacing)).max() < np.log(_NEAR_SPACING):
         plan = replace(
-            plan, axes=model.axes, spacing=model.spacing, patch_size=np.take(plan.patch_size, order)
+            plan, axes=model.axes, spacing=model.spacing, patch_size=[plan.patch_size[i] for i in order]
         )
 
     shape = source or model
     divisor = np.lcm(shape.divisor, model.divisor)
     # Batch norm needs more than one voxel at the lowest level.
-    patch = np.maximum(np.rint(plan.patch_size / divisor), [1, 1, 2]) * divisor
+    patch = np.maximum(np.rint(np.divide(plan.patch_size, divisor)), [1, 1, 2]) * divisor
     return replace(
         plan,
         patch_size=patch.astype(int).tolist(),

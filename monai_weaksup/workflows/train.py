@@ -114,21 +114,23 @@ def train(
                 stacklevel=2,
             )
         capacity, recorded = Capacity.of(device, minutes), run.plan
-        plans: dict[str, Any] = {role: ancestor.plan for role, ancestor in ancestors.items()}
-        fresh = partial(make_plan, device=device, steps=steps or 10**6, seed=seed, capacity=capacity, **plans)
+        fresh = partial(
+            make_plan,
+            device=device,
+            steps=steps or 10**6,
+            seed=seed,
+            capacity=capacity,
+            source=ancestors["source"].plan if source else None,
+            teacher=ancestors["teacher"].plan if teacher else None,
+        )
         audit = check_before_training(
             spec, unpaired, lambda dataset: recorded or fresh(dataset), run_folder(out), minutes, progress
         )
         plan = audit.require_plan()
         if not run.is_trained:
             deadline = None if minutes is None or recorded else started + 60 * minutes
-            # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
-            options = {
-                f"{role}_dir": Path(root) for role, root in (("source", source), ("teacher", teacher)) if root
-            }
-            plan = _fit(
-                run, spec, audit, options | {"device": device, "run_dir": run_folder(out)}, deadline, progress
-            )
+            options = {"device": device, "run_dir": run_folder(out), **ancestors}
+            plan = _fit(run, spec, audit, options, deadline, progress)
         _deliver(run, out, overwrite)
         write_training_report(out, spec, audit, run.read_history(), device=device, progress=progress)
         run.discard()
@@ -154,6 +156,7 @@ def _fit(
     batches.prepare(lambda: progress("Preparing scans", next(done), len(cases)))
     run.forget_bundle()
     copy_template("constrained_unet" if batches.is_constrained else "scribble_unet", run.bundle)
+    # Paths stay `Path`s, since MONAI reads `#` and `@` in strings as syntax.
     options = options | {"dataset_spec": spec, "cache_dir": run.cache_dir, "train#dataset": batches}
     if deadline is not None:
         trial = _open(run.bundle, plan, options | {"train#handlers": [], "run_dir": run.bundle.parent})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from monai.transforms import CutMix, CutOut, MixUp
 from torch import nn
@@ -25,7 +25,8 @@ from monai_weaksup.losses import ConsistencyLoss, Objective, PartialDiceLoss, Ps
 _WARM_UP, _RAMP = 0.1, 0.2  # Shares of a run: before a network can teach, and until it counts in full.
 
 
-class Ancestor(NamedTuple):
+@dataclass(frozen=True)
+class Ancestor:
     """A trained model that a new training builds on, and a fingerprint of its weights."""
 
     plan: Plan

@@ -42,10 +42,9 @@ class CopyPaste:
         size, mixed = np.rint(shape * self.side).astype(int), []
         for pair in zip(layers, annotated, strict=True):
             outside, inside = pair if rng.random() < 0.5 else pair[::-1]
-            start = rng.integers(shape - size + 1)
-            box = (..., *map(slice, start, start + size))
+            where = box(rng.integers(shape - size + 1), size)
             mixed.append(outside.clone())
-            mixed[-1][box] = inside[box]
+            mixed[-1][where] = inside[where]
         return torch.stack(mixed)
 
 
@@ -93,6 +92,11 @@ class Deformation:
         bends = rng.normal(0, 2 * self.bend, (len(layers), *_KNOTS.shape))
         bends[:, 0] *= not self.plan.thick_slices
         return _resample(layers, np.einsum("bij,j...->bi...", poses, _KNOTS) + bends)
+
+
+def box(start: np.ndarray, size: np.ndarray) -> tuple[slice, ...]:
+    """Return the index of a box in a `(C, X, Y, Z)` patch."""
+    return slice(None), *map(slice, start, start + size)
 
 
 def zoom(layers: Tensor, factor: float, plan: Plan) -> Tensor:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from monai.losses import ContrastiveLoss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_weaksup.data import Plan
 from monai_weaksup.data.augmentation import random_appearance
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
-from monai_weaksup.engines.methods.perturbations import Deformation
+from monai_weaksup.engines.methods.perturbations import Deformation, box
 from monai_weaksup.engines.ranks import unwrapped
 from monai_weaksup.losses import Context
 
@@ -26,7 +26,7 @@ _EMBEDDING = 64
 _HOLES_ACROSS = 6
 
 
-class Pretraining(TrainingMethod):
+class Pretraining(TrainingMethod, ABC):
     """Replace the objective, early in a run, by a loss on the output of one of the network's layers.
 
     Args:
@@ -38,13 +38,13 @@ class Pretraining(TrainingMethod):
         super().__init__()
         self.layer, self.until = layer, until
 
+    @abstractmethod
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         """Return what the network gets to see of some patches."""
-        raise NotImplementedError
 
+    @abstractmethod
     def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
         """Score the layer's `features` of what `view` has `shown` of `patches`."""
-        raise NotImplementedError
 
     def attach(self, trainer: Any) -> None:
         self._listen = unwrapped(trainer.network).get_submodule(self.layer).register_forward_hook
@@ -81,21 +81,23 @@ class SimCLR(Pretraining):
 
     def __init__(self, plan: Plan, *, temperature: float = 0.2, until: float = PRETRAINING_SHARE) -> None:
         super().__init__("bottleneck", until)
-        self.plan, self.contrast, width = plan, ContrastiveLoss(temperature), plan.filters[-1]
+        self.plan, self.temperature, width = plan, temperature, plan.filters[-1]
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _EMBEDDING))
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         shape, divisor = np.array(images.shape[2:]), np.array(self.plan.divisor)
         size = np.maximum(shape // 2 // divisor, 1) * divisor
-        crops = [
-            images[index % len(images)][(..., *map(slice, start, start + size))]
-            for index, start in enumerate(rng.integers(shape - size + 1, size=(_CROPS, 3)))
-        ]
+        starts = rng.integers(shape - size + 1, size=(_CROPS, 3))
+        crops = [images[index % len(images)][box(start, size)] for index, start in enumerate(starts)]
         views = torch.stack([random_appearance(crop, rng, self.plan) for crop in crops * 2])
         return Deformation(self.plan)(views, None, rng)
 
     def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
-        return self.contrast(*self.head(features.flatten(2).mean(2)).chunk(2))
+        # The value of MONAI's `ContrastiveLoss`, which makes the host wait for a GPU.
+        views = F.normalize(self.head(features.flatten(2).mean(2)))
+        cosines = (views @ views.T).fill_diagonal_(-torch.inf)
+        partners = torch.arange(len(views), device=views.device).roll(len(views) // 2)
+        return F.cross_entropy(cosines / self.temperature, partners)
 
 
 class Inpainting(Pretraining):

@@ -60,9 +60,8 @@ class Teacher(nn.Module):
         probabilities = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True).softmax(1)
         if self.channels is None:
             return probabilities
-        rest = [channel for channel in range(logits.shape[1]) if channel not in self.channels[1:]]
-        groups = [rest, *([channel] for channel in self.channels[1:])]
-        return torch.stack([sum(probabilities[:, channel] for channel in group) for group in groups], 1)
+        foreground = torch.stack([probabilities[:, channel] for channel in self.channels[1:]], 1)
+        return torch.cat([(1 - foreground.sum(1, keepdim=True)).clamp(min=0), foreground], 1)
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

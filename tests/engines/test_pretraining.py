@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+import torch
+from monai.losses import ContrastiveLoss
+
+from monai_weaksup.data import Plan
+from monai_weaksup.engines.methods import Inpainting, SimCLR
+
+
+def test_simclr_scores_pairs_of_views_as_monai_does():
+    torch.manual_seed(0)
+    task, features = SimCLR(Plan(), temperature=0.3), torch.randn(6, 64, 2, 2, 2)
+    expected = ContrastiveLoss(0.3)(*task.head(features.mean((2, 3, 4))).chunk(2))
+    torch.testing.assert_close(task.loss(features, {}, features), expected)
+
+
+def test_simclr_puts_the_two_views_of_a_crop_half_a_batch_apart():
+    images = torch.tensor([20.0, -20]).view(2, 1, 1, 1, 1).expand(2, 1, 16, 16, 16)
+    first, second = SimCLR(Plan()).view(images, np.random.default_rng(0)).mean((1, 2, 3, 4)).chunk(2)
+    assert torch.equal(first.sign(), second.sign())
+    assert not torch.equal(first, second)
+
+
+def test_inpainting_scores_only_the_holes_inside_the_scan():
+    task, guide = Inpainting(Plan()), torch.rand(2, 1, 12, 12, 12) + 1
+    torch.nn.init.zeros_(task.head.bias)
+    shown, mask = task.view(guide, np.random.default_rng(0)), guide > 1.5
+    assert (shown != guide).float().mean() == pytest.approx(0.5, abs=0.1)
+    loss = task.loss(torch.zeros(2, 16, 12, 12, 12), {"guide": guide, "mask": mask}, shown)
+    torch.testing.assert_close(loss, guide[(shown != guide) & mask].mean())
