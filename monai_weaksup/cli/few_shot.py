@@ -15,8 +15,11 @@ def few_shot(
     support: Annotated[Path, typer.Argument(help="A dataset file with a few annotated scans.")],
     out: Annotated[Path, typer.Option(metavar="MODEL2", help="The folder of the new bundle.")],
     method: Annotated[
-        str, typer.Option(metavar="NAME", help="mixture, prototypes, laplacianshot, tim, alpha-tim or repri.")
-    ] = "mixture",
+        str,
+        typer.Option(
+            metavar="NAME", help="combined, mixture, prototypes, laplacianshot, tim, alpha-tim or repri."
+        ),
+    ] = "combined",
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -32,7 +32,7 @@ def few_shot(
     support: Path | str,
     *,
     out: Path | str,
-    method: str = "mixture",
+    method: str = "combined",
     device: str | torch.device | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
@@ -44,7 +44,7 @@ def few_shot(
         support: A dataset file whose masks or strokes show the new classes. One to five scans are typical.
             Scans without an annotation are not read.
         out: The folder of the new bundle.
-        method: `mixture`, `prototypes`, `laplacianshot`, `tim`, `alpha-tim` or `repri`.
+        method: `combined`, `mixture`, `prototypes`, `laplacianshot`, `tim`, `alpha-tim` or `repri`.
         device: Where the network runs. None prefers a GPU.
         overwrite: Replace the files of a bundle at `out`.
         progress: Told of each scan.

@@ -23,14 +23,14 @@ class FewShotInferer(Inferer):
 
     Args:
         plan: Gives the sizes that the network accepts.
-        method: `mixture`, `prototypes`, `laplacianshot`, `tim`, `alpha-tim` or `repri`.
+        method: `combined`, `mixture`, `prototypes`, `laplacianshot`, `tim`, `alpha-tim` or `repri`.
         shots: The number of annotated scans, on which some methods' weights depend.
 
     Raises:
         InputError: There is no such method.
     """
 
-    def __init__(self, plan: Plan, method: str = "mixture", shots: int = 1) -> None:
+    def __init__(self, plan: Plan, method: str = "combined", shots: int = 1) -> None:
         check_method(method)
         self.plan, self.method, self.shots = plan, method, shots
 

@@ -23,10 +23,14 @@ _TIM_SCALE = 7.5
 _TIM_RATE, _TIM_STEPS = 1e-3, 100  # As far as the published 1,000 steps at 1e-4 can go.
 
 
+def combined(query: Query, shots: int) -> Tensor:
+    """Add RePRI's logits to the mixture's, which knows the background but is timid on a new patient."""
+    return _refined(query, query.logits(query.network.classify).add_(repri(query, shots)))
+
+
 def mixture(query: Query, shots: int) -> Tensor:
-    """Take the network's own mixture, with the support's volumes, and smooth it."""
-    logits = query.match_volumes(query.logits(query.network.classify))
-    return query.match_volumes(query.smooth(logits, strength=10))  # Smoothing shrinks what is thin.
+    """Take the network's own mixture."""
+    return _refined(query, query.logits(query.network.classify))
 
 
 def prototypes(query: Query, shots: int) -> Tensor:
@@ -57,9 +61,9 @@ def repri(query: Query, shots: int) -> Tensor:
     """RePRI (Boudiaf et al. 2021): `CE(support) + mean H(p) / shots + KL(mean p || pi) / shots`.
 
     Each foreground class has the logit `20 cos(f, w) - b`, and the background has 0. The paper guesses the
-    shares `pi` from the scan. Here they follow from the support's volumes, and `b` starts where they hold.
+    shares `pi` from the scan. Here the support's volumes bound them, and `b` starts where they hold.
     """
-    sizes = (query.usual_voxels.mean(1) / query.image[0, 0].numel()).clamp(max=1 / len(query.class_means))
+    sizes = query.expected_shares
     means = nn.Parameter(query.class_means[1:])
     scores = 20 * F.normalize(means.detach()) @ query.sample.T
     thresholds = nn.Parameter(scores.quantile(1 - sizes, dim=1).diagonal().clone())
@@ -76,6 +80,7 @@ def repri(query: Query, shots: int) -> Tensor:
 
 
 METHODS: dict[str, Callable[[Query, int], Tensor]] = {
+    "combined": combined,
     "mixture": mixture,
     "prototypes": prototypes,
     "laplacianshot": laplacian_shot,
@@ -84,6 +89,11 @@ METHODS: dict[str, Callable[[Query, int], Tensor]] = {
     "repri": repri,
 }
 """Each method by name. Beside the scan, it is given the number of annotated scans."""
+
+
+def _refined(query: Query, logits: Tensor) -> Tensor:
+    """Smooth logits at the support's volumes, and match those again, since smoothing shrinks what is thin."""
+    return query.match_volumes(query.smooth(query.match_volumes(logits), strength=10))
 
 
 def _nearness(means: Tensor, scale: float, unit: Tensor) -> Tensor:

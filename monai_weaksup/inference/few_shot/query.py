@@ -38,11 +38,22 @@ class Query(Features):
     spacing: Sequence[float]
 
     @cached_property
-    def sample(self) -> Tensor:
-        """Unit-length embedded features at random voxels, `(N, E)`. They stand for the scan in every mean."""
+    def embedded(self) -> Tensor:
+        """Embedded features at random voxels, `(N, E)`. They stand for the scan in every mean."""
         places = torch.rand(_SAMPLES, 3, generator=torch.Generator().manual_seed(0))
         features = self.at((places * torch.tensor(self.image.shape[2:])).floor()).to(self.image.device)
-        return F.normalize(features @ self.network.projection + self.network.offset)
+        return features @ self.network.projection + self.network.offset
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """The same at unit length."""
+        return F.normalize(self.embedded)
+
+    @property
+    def expected_shares(self) -> Tensor:
+        """The mixture's share of the scan per foreground class, put into its usual range, `(K - 1,)`."""
+        low, high = (self.usual_voxels / self.image[0, 0].numel()).T
+        return self.network.classify(self.embedded).softmax(1).mean(0)[1:].clamp(low, high).clamp(max=1)
 
     @property
     def support(self) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.io import Grid
 
 _VIEWS = 15  # Of all scans together. One scan alone shows too little of how features vary.
-_SAMPLES = 4000  # Per class, and twice that for the background both near the structures and far from them.
+_SAMPLES = 4000  # Per class. The background gets twice that near the structures, and again far from them.
 _NEAR = 8  # In voxels of the finest axis.
 _MOVE = 3  # In the same unit. Features depend on where a voxel lies within a stride.
 _GAIN, _BIAS = 0.2, 0.15  # How much a view's intensities differ, in their standard deviations.
@@ -35,7 +36,7 @@ class Support(NamedTuple):
         features: `(N, F)`.
         labels: Channel indices, `(N,)`.
         weights: The share of all annotated voxels that each one stands for, `(N,)`.
-        volumes_ml: Each foreground class's volume in each scan, and 0 where it is not marked, `(S, K - 1)`.
+        volumes_ml: Each foreground class's volume in each scan, and 0 where it is not known, `(S, K - 1)`.
     """
 
     features: Tensor
@@ -54,38 +55,46 @@ def draw_support(network: PrototypeNetwork, plan: Plan, cases: Iterable[Prepared
     features, labels, weights, volumes_ml = [], [], [], []
     for number, case in enumerate(cases):
         grid = Grid(case.annotation.shape, case.affine)
-        volumes_ml.append(case.pieces[1:, 1] * grid.voxel_ml)
+        volumes_ml.append(case.pieces[1:, 1] * case.known[1:] * grid.voxel_ml)
         if not (strata := list(_strata(case, grid))):
             continue
         scan = Scan(torch.tensor(case.image, device=device)[None], grid.spacing.tolist(), VolumeInferer(plan))
         for view in range(views):
-            sizes = [min(len(voxels), -(-quota // (count * views))) for _, voxels, quota in strata]
-            drawn = [
-                rng.choice(voxels, n, replace=False) for (_, voxels, _), n in zip(strata, sizes, strict=True)
-            ]
-            image, points = scan.image, np.column_stack(np.unravel_index(np.concatenate(drawn), grid.shape))
+            drawn = (stratum.draw(count * views, rng) for stratum in strata)
+            voxels, channels, shares = map(np.concatenate, zip(*drawn, strict=True))
+            image, points = scan.image, np.column_stack(np.unravel_index(voxels, grid.shape))
             if view:
                 image, points = _vary(scan, points, View.draw(scan, number * views + view), rng)
             inside = ((points >= 0) & (points <= np.subtract(grid.shape, 1))).all(1)
             features.append(Features(network, plan, image).at(torch.from_numpy(points[inside])))
-            labels.append(np.repeat([channel for channel, *_ in strata], sizes)[inside])
-            weights.append(
-                np.repeat(np.divide([len(voxels) for _, voxels, _ in strata], sizes), sizes)[inside]
-            )
+            labels.append(channels[inside])
+            weights.append(shares[inside])
     for channel, name in enumerate(plan.class_names):
         if not any(channel in each for each in labels):
             raise InputError(f"No scan has a stroke or a mask of '{name}', and every class needs an example.")
-    shares = torch.from_numpy(np.concatenate(weights)).float()
     return Support(
         torch.cat(features),
         torch.from_numpy(np.concatenate(labels)),
-        shares / shares.sum(),
+        F.normalize(torch.from_numpy(np.concatenate(weights)).float(), p=1, dim=0),
         torch.from_numpy(np.stack(volumes_ml)).float(),
     )
 
 
-def _strata(case: PreparedCase, grid: Grid) -> Iterator[tuple[int, np.ndarray, int]]:
-    """Yield the channel, the flat voxel indices and the quota of samples of each part that has labels."""
+class _Stratum(NamedTuple):
+    """The flat indices of voxels of one class, which are sampled alike."""
+
+    channel: int
+    voxels: np.ndarray
+
+    def draw(self, rounds: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return one of that many samples: its voxels, their channel, and how many each stands for."""
+        size = min(len(self.voxels), math.ceil(_SAMPLES * (1 if self.channel else 2) / rounds))
+        drawn = rng.choice(self.voxels, size, replace=False)
+        return drawn, np.full(size, self.channel), np.full(size, len(self.voxels) / size)
+
+
+def _strata(case: PreparedCase, grid: Grid) -> Iterator[_Stratum]:
+    """Yield each class that has labels, with the background split into near the structures and far."""
     labels = case.annotation if case.is_full_mask else case.propagated
     if not case.known.all():  # A class that was left out may lie in the implied background.
         labels = np.where(labels > 0, labels, np.where(case.annotation == 0, 0, UNLABELLED))
@@ -93,7 +102,7 @@ def _strata(case: PreparedCase, grid: Grid) -> Iterator[tuple[int, np.ndarray, i
     for channel in range(len(case.known)):
         for part in (labels == channel,) if channel else (near & (labels == 0), ~near & (labels == 0)):
             if part.any():
-                yield channel, np.flatnonzero(part), _SAMPLES if channel else 2 * _SAMPLES
+                yield _Stratum(channel, np.flatnonzero(part))
 
 
 def _vary(scan: Scan, points: np.ndarray, view: View, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
