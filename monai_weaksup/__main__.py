@@ -1,6 +1,6 @@
 """`python -m monai_weaksup` is the `weaksup` command."""
 
-from monai_weaksup.cli import main
+from monai_weaksup.cli.process import run
 
 if __name__ == "__main__":
-    main()
+    run()

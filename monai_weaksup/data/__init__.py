@@ -1,24 +1,6 @@
 """From a dataset file to a plan, and to the batches that training sees."""
 
-from monai_weaksup.data.batches import TrainingBatches
-from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Case, Classes
-from monai_weaksup.data.dataset_file import DatasetSpec, load_dataset
-from monai_weaksup.data.plan import Plan
-from monai_weaksup.data.planning import Capacity, make_plan
-from monai_weaksup.data.propagation import propagate_labels
-from monai_weaksup.data.unannotated import unannotated_cases
+import lazy_loader
 
-__all__ = [
-    "UNLABELLED",
-    "AnnotationSource",
-    "Capacity",
-    "Case",
-    "Classes",
-    "DatasetSpec",
-    "Plan",
-    "TrainingBatches",
-    "load_dataset",
-    "make_plan",
-    "propagate_labels",
-    "unannotated_cases",
-]
+# The names in `__init__.pyi` are imported on first use, so that scoring masks need not wait for MONAI.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,7 +6,6 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -20,6 +19,7 @@ from monai_weaksup.data.pairing import evident_channels, find_images, make_cases
 from monai_weaksup.data.patients import with_patients
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.task_folder import Task, read_task
+from monai_weaksup.data.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Format,
@@ -89,7 +89,7 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
     except OSError as error:
         raise InputError(f"{path}: the dataset file cannot be read: {error.strerror}.") from error
     except yaml.YAMLError as error:
-        raise InputError(f"{path}: {_describe_syntax_error(error)}.") from error
+        raise InputError(f"{path}: {describe_syntax_error(error)}.") from error
     except ValidationError as error:
         raise InputError(f"{path}: {_describe_invalid_content(error)}") from error
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -100,21 +100,6 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
     return DatasetSpec(
         location, classes, training, content.priors, content.modality, held_out, channels, content.methods
     )
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Refuses repeated keys, and leaves types to the schema, so that a class `no` is not a boolean."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        seen = set()
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' appears twice", problem_mark=key.start_mark
-                )
-            seen.add(key.value)
-        return mapping
 
 
 def _in_folder(folder: Path) -> Path:
@@ -131,7 +116,7 @@ def _is_task(path: Path) -> bool:
 
 
 def _read_own(path: Path, on_unpaired: Callable[[str], object] | None) -> Task:
-    content = DatasetFile.model_validate(yaml.load(path.read_bytes(), _TextLoader))
+    content = DatasetFile.model_validate(load_yaml(path.read_bytes()))
 
     def locate(texts: Iterable[str]) -> list[Path]:
         return [_locate(text, path.parent) for text in texts]
@@ -190,12 +175,6 @@ def _locate(text: str, folder: Path) -> Path:
     # Backslashes count as separators everywhere, so that a file written on Windows can move.
     path = Path(text.replace("\\", "/"))
     return folder / (path.expanduser() if path.parts[:1] == ("~",) else path)
-
-
-def _describe_syntax_error(error: yaml.YAMLError) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"invalid YAML on line {error.problem_mark.line + 1}: {error.problem}"
-    return f"expected a YAML file in UTF-8 ({str(error).splitlines()[0]})"
 
 
 def _describe_invalid_content(error: ValidationError) -> str:

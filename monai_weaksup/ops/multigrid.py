@@ -89,14 +89,15 @@ class GridLaplacian:
         return GridLaplacian(np.stack(weights), _restrict(self.anchor, self._halved))
 
 
-@kernel
 def apply_laplacian(weights: np.ndarray, anchor: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Return `A x` for the matrix that `GridLaplacian` describes.
+    """Return `A x` for the matrix that `GridLaplacian` describes."""
+    return _apply(weights, anchor, x, np.empty_like(x))  # NumPy asks for huge pages, and Numba would not.
 
-    It weighs differences, since subtracting from the diagonal would round away weak edges.
-    """
+
+@kernel
+def _apply(weights: np.ndarray, anchor: np.ndarray, x: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Weigh differences, since subtracting from the diagonal would round away weak edges."""
     depth, height, width = x.shape
-    out = np.empty_like(x)
     for i in range(depth):
         front, back = max(i - 1, 0), min(i + 1, depth - 1)  # At a border, the difference is then zero.
         for j in range(height):
