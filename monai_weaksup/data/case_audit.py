@@ -170,7 +170,7 @@ def _disagreements(
     case: Case, each: Iterator[np.ndarray | None], merged: np.ndarray | None
 ) -> Iterator[_Remark]:
     for source, own in zip(case.annotations, each, strict=True):
-        if own is not None and merged is not None:
+        if own is not None and merged is not None and not source.rater:  # Raters are meant to differ.
             drawn = own > (0 if source.unlabelled is None else UNLABELLED)
             if count := np.count_nonzero(drawn & (own != merged)):
                 yield "warning", f"The case's other files override {count:,} voxels of {source.path.name}."

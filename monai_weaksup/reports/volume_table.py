@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import csv
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.io import refuse_existing
+from monai_weaksup.io.tables import NUMBER, read_table, write_table
 
 _FIRST_COLUMNS = ["case", "file"]
 _LAST_COLUMNS = ["flags", "adaptation"]
 _UNIT = "_ml"
-_FORMULA = re.compile(r"'*[\s=+\-@＝＋－＠]")  # noqa: RUF001 (Excel also takes the full-width signs.)
-_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
 
 
 class Row(NamedTuple):
@@ -55,7 +52,7 @@ class VolumeTable:
 
     def __init__(self, path: Path, *, overwrite: bool = False) -> None:
         self.path = path
-        header, *lines = _read(path) or [[]]
+        header, *lines = read_table(path) or [[]]
         if not {*_FIRST_COLUMNS, *_LAST_COLUMNS} <= set(header) or any(line[len(header) :] for line in lines):
             refuse_existing([path], overwrite)
             header, lines = _FIRST_COLUMNS + _LAST_COLUMNS, []
@@ -70,7 +67,7 @@ class VolumeTable:
     def volumes_in(self, row: Mapping[str, str]) -> dict[str, float]:
         """Return the volumes that a row has, by class."""
         cells = {name: row.get(name + _UNIT, "") for name in self.classes}
-        return {name: float(cell) for name, cell in cells.items() if _NUMBER.fullmatch(cell)}
+        return {name: float(cell) for name, cell in cells.items() if NUMBER.fullmatch(cell)}
 
     def put(self, new: Row) -> None:
         """Add the row of a prediction file, or bring it up to date."""
@@ -87,29 +84,4 @@ class VolumeTable:
     def save(self) -> None:
         """Write the file."""
         lines = [self.columns, *([row.get(column, "") for column in self.columns] for row in self.rows)]
-        with (
-            atomic_path(self.path) as temporary,
-            temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream,
-        ):
-            # Quotes keep a cell whole where the list separator is a semicolon.
-            csv.writer(stream, quoting=csv.QUOTE_ALL).writerows(map(_as_text, line) for line in lines)
-
-
-def _read(path: Path) -> list[list[str]]:
-    try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as stream:
-            return [[_from_text(cell) for cell in line] for line in csv.reader(stream) if line]
-    except (OSError, csv.Error):
-        return []
-
-
-def _is_formula(cell: str) -> bool:
-    return bool(_FORMULA.match(cell)) and not _NUMBER.fullmatch(cell)
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _is_formula(cell) else cell
-
-
-def _from_text(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
+        write_table(self.path, lines)
