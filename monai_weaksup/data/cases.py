@@ -138,6 +138,11 @@ class Case:
         return tuple(dict.fromkeys(source.rater for source in self.annotations if source.rater))
 
     @property
+    def has_full_mask(self) -> bool:
+        """Whether one of its files is declared to label every voxel."""
+        return any(source.unlabelled is None for source in self.annotations)
+
+    @property
     def is_supervised(self) -> bool:
         """Whether anything is known about this scan in particular."""
         return bool(self.annotations) or self.is_described

@@ -9,6 +9,7 @@ from pydantic import ValidationInfo, field_validator
 
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.sections import Section, suggest
+from monai_weaksup.data.suspects import FEWEST_CASES
 
 UnannotatedMethod = Literal[
     "self_training",
@@ -45,8 +46,9 @@ class MethodChoice(Section):
     def names(self, cases: Sequence[Case], *, has_teacher: bool = False) -> list[str]:
         """Return the methods to train on `cases` with, in the order in which they see a batch."""
         annotated = sum(case.is_supervised for case in cases)
+        masks = sum(case.has_full_mask for case in cases)
         usual = {
-            "noisy_labels": "none",
+            "noisy_labels": "dividemix" if masks >= FEWEST_CASES else "none",
             "unannotated": "self_training" if len(cases) >= 2 * annotated else "none",
         }
         if has_teacher and self.unannotated in ("auto", "none"):

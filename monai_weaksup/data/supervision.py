@@ -64,7 +64,7 @@ def learn_bounds(cases: Sequence[Case], classes: Classes) -> list[Bound]:
     The range is a 95% prediction interval of the logarithm, widened to hold every mask. Masks that lack
     the class do not count.
     """
-    full = [case for case in cases if any(source.unlabelled is None for source in case.annotations)]
+    full = [case for case in cases if case.has_full_mask]
     rows = []
     for case in full[:: len(full) // _MASKS_READ + 1] if len(full) < len(cases) else ():
         grid = read_grid(case.image)

@@ -1,5 +1,6 @@
 import csv
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from ignite.engine import Events
 from torch.utils.data import DataLoader
 
 from monai_weaksup import train
-from monai_weaksup.data import Plan, TrainingBatches, load_dataset
+from monai_weaksup.data import AnnotationSource, Case, Plan, TrainingBatches, load_dataset
+from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.suspects import Suspect
 from monai_weaksup.engines import ObjectiveTrainer, StepSampler
 from monai_weaksup.engines.methods import dividemix
@@ -97,7 +99,7 @@ def test_only_the_suspect_class_of_the_suspect_case_is_replaced(method):
     labels = torch.tensor([[[-1, 0, 1, 2, 2, 0]]] * 2, dtype=torch.int16)
     logits = torch.eye(3)[:, [1, 1, 0, 0, 2, 2]].expand(2, 3, 6)
     context = scored(method, logits, labels, torch.tensor([1, 0]))
-    assert context.target[:, 0].tolist() == [[-1, 1, 0, 2, 2, 0], [-1, 0, 1, 2, 2, 0]]
+    assert context.target[:, 0].tolist() == [[-1, 1, -1, 2, 2, 0], [-1, 0, 1, 2, 2, 0]]
     assert torch.equal(context.propagated, context.target)
     assert method.tally[1, 1:].tolist() == [[0, 1, 1, 1], [1, 2, 2, 1]]
 
@@ -127,3 +129,9 @@ def test_the_report_has_the_list_until_a_training_makes_none(make_dataset, tmp_p
         assert ('check.html#case-c1">c1<' in report.read_text("utf-8")) is expected
         assert any("of 1 case are probably wrong" in sentence for sentence in sentences) is expected
         assert not list(out.rglob("*.csv"))
+
+
+@pytest.mark.parametrize(("masks", "strokes", "expected"), [(10, 0, ["dividemix"]), (9, 20, [])])
+def test_it_is_the_default_from_ten_full_masks_on(masks, strokes, expected):
+    sources = [AnnotationSource(Path("labels"), unlabelled) for unlabelled in [None] * masks + [0] * strokes]
+    assert MethodChoice().names([Case("case", Path("scan"), (source,)) for source in sources]) == expected

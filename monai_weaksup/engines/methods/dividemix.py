@@ -114,6 +114,10 @@ def _count(labels: Tensor, predicted: Tensor, classes: int) -> Tensor:
 
 
 def _refine(labels: Tensor, predicted: Tensor, suspect: Tensor) -> Tensor:
-    """Take the prediction for each labelled voxel at which either has a `suspect` `(B, K)` class."""
+    """Take the prediction for each labelled voxel at which either has a `suspect` `(B, K)` class.
+
+    What was drawn and not found becomes unlabelled, so that a hard lesion is never taught as background.
+    """
     drawn, found = (suspect.gather(1, each.flatten(1).long().clamp(min=0)) for each in (labels, predicted))
-    return torch.where((drawn | found).view_as(labels) & (labels != UNLABELLED), predicted, labels)
+    instead = predicted.masked_fill(predicted == 0, UNLABELLED)
+    return torch.where((drawn | found).view_as(labels) & (labels != UNLABELLED), instead, labels)
