@@ -12,12 +12,13 @@ def import_quickly(name: str) -> ModuleType:
 
     The libraries make a million objects that all stay alive, and it would search them over and over.
     """
-    if not gc.isenabled() or gc.get_freeze_count():  # The program manages the collector itself.
+    if not gc.isenabled():  # The program manages the collector itself.
         return import_module(name)
     gc.disable()
     try:
         return import_module(name)
     finally:
-        gc.freeze()
-        gc.unfreeze()  # Together they move everything to the oldest generation, without a search.
+        if not gc.get_freeze_count():  # What the program has frozen, or Python 3.12 itself, must stay so.
+            gc.freeze()
+            gc.unfreeze()  # Together they move everything to the oldest generation, without a search.
         gc.enable()

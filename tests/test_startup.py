@@ -28,6 +28,14 @@ def test_the_collector_pauses_only_for_the_import(module):
     assert alive() is None
 
 
+def test_it_also_pauses_beside_frozen_objects_such_as_python_3_12_starts_with(module):
+    gc.freeze()
+    try:
+        assert not import_quickly(module).was_collecting
+    finally:
+        gc.unfreeze()
+
+
 def test_a_failed_import_leaves_it_running():
     with pytest.raises(ModuleNotFoundError):
         import_quickly("monai_weaksup.no_such_module")
