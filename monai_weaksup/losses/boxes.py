@@ -109,12 +109,9 @@ class BoxLoss(Term):
         slab = (box.position.flatten(2) * count).clamp(min=0).minimum(count - 1).long()
         values = logs.where(box.inside, -torch.inf).flatten(1).expand_as(slab)
         # Plane by plane, or all of a GPU's threads would compete for a few numbers.
-        peaks = logs.new_full((*slab.shape[:2], _MOST_SLABS), -torch.inf).scatter_reduce(
-            2, slab, values, "amax"
-        )
-        peak = peaks.amax(
-            1
-        )  # A slab beyond the scan, or beyond its axis's count, has no voxels and so no peak.
+        peaks = logs.new_full((*slab.shape[:2], _MOST_SLABS), -torch.inf)
+        peak = peaks.scatter_reduce(2, slab, values, "amax").amax(1)
+        # A slab beyond the scan, or beyond its axis's count, has no voxels and so no peak.
         return penalise(self.penalty, math.log(0.5) - peak, peak.isfinite(), progress) / float(counts.sum())
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_weaksup.ops.moments import Moments, soft_moments
+from monai_weaksup.ops.precision import at_least_single
 
 T = TypeVar("T")
 
@@ -140,8 +141,3 @@ class Term(nn.Module, ABC):
         if value is None:
             raise ValueError(f"{type(self).__name__} needs `{name}`, but none was given.")
         return value
-
-
-def at_least_single(tensor: Tensor) -> Tensor:
-    """Widen half precision, whose sums overflow or round, and leave double precision alone."""
-    return tensor.float() if tensor.element_size() < 4 else tensor

@@ -52,11 +52,9 @@ class PartialLoss(Term):
                 "`logits` must be (B, K, *spatial) with K >= 2, and `target` that or (B, 1, *spatial), "
                 f"got {tuple(context.logits.shape)} and {tuple(target.shape)}."
             )
-        return (
-            target.long()
-            if target.shape[1] == 1
-            else target.to(torch.promote_types(context.logits.dtype, torch.float32))
-        )
+        if target.shape[1] == 1:
+            return target.long()
+        return target.to(torch.promote_types(context.logits.dtype, torch.float32))
 
 
 class PartialCrossEntropyLoss(PartialLoss):

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from monai_weaksup.ops.precision import at_least_single
+
 
 class Affinity(ABC):
     """A symmetric matrix `W` of weights between the voxels of one image, applied without being stored.
@@ -28,7 +30,7 @@ class Affinity(ABC):
     def __init__(self, image: Tensor, mask: Tensor | None = None) -> None:
         if image.ndim not in (4, 5):
             raise ValueError(f"`image` must be (B, C, H, W) or (B, C, D, H, W), got {tuple(image.shape)}.")
-        self.image = image.detach().to(torch.promote_types(image.dtype, torch.float32))
+        self.image = at_least_single(image.detach())
         self.mask = None if mask is None else mask.bool()
         if mask is not None:
             self.check_grid(mask, "mask", channels=1)

@@ -12,6 +12,7 @@ def with_gradient(value: Tensor, x: Tensor, gradient: Tensor, *, scale: float = 
     """Return `value` as a function of `x` whose gradient is the constant `scale * gradient`.
 
     `value` is a scalar, or has the leading axes of `x`. Each of its numbers then depends on its own part.
+    Second derivatives through it are not exact.
     """
     return _KnownGradient.apply(x, value, gradient, scale)
 

@@ -12,7 +12,7 @@ from monai_weaksup.ops.affinity import Affinity
 from monai_weaksup.ops.bilateral_grid import BilateralGrid
 from monai_weaksup.ops.eigen import leading_eigenvector
 from monai_weaksup.ops.local.window import check_positive
-from monai_weaksup.ops.precision import without_autocast
+from monai_weaksup.ops.precision import at_least_single, without_autocast
 from monai_weaksup.ops.spacing import check_spacing
 
 SAMPLES = 10_007  # These voxels decide the projection and the range. A prime is never in step with the rows.
@@ -74,7 +74,7 @@ class LongRangeAffinity(Affinity):
 
     def __call__(self, x: Tensor) -> Tensor:
         self.check_grid(x, "x")
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        x = at_least_single(x)
         if self.mask is None:
             return _Filter.apply(x, self._grids)
         return _Filter.apply(x.where(self.mask, 0), self._grids).where(self.mask, 0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
+from monai_weaksup.ops.precision import at_least_single
 
 
 @torch.no_grad()
@@ -48,7 +49,7 @@ def mean_field(
     """
     check_mean_field_settings(strength=strength, iterations=iterations, damping=damping)
     affinity.check_grid(log_probabilities, "log_probabilities")
-    unary = log_probabilities.to(torch.promote_types(log_probabilities.dtype, torch.float32)).contiguous()
+    unary = at_least_single(log_probabilities).contiguous()
     if clamped is not None:
         affinity.check_grid(clamped, "clamped", channels=unary.shape[1])
         clamped = clamped.to(unary.dtype).contiguous()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from monai_weaksup.ops.eigen import determinant, eigenvalues
 from monai_weaksup.ops.power_sums import power_sums
-from monai_weaksup.ops.precision import without_autocast
+from monai_weaksup.ops.precision import at_least_single, without_autocast
 from monai_weaksup.ops.spacing import check_spacing
 from monai_weaksup.ops.transfer import send
 
@@ -103,7 +103,7 @@ def widen(values: Tensor) -> Tensor:
         raise ValueError(
             f"Expected (B, K, *spatial) with two or three spatial axes, got {tuple(values.shape)}."
         )
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return at_least_single(values)
 
 
 def geometry(like: Tensor, spacing: Sequence[float] | None, affine: Tensor | None) -> tuple[Tensor, Tensor]:

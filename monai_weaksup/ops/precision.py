@@ -5,6 +5,12 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from torch import Tensor
+
+
+def at_least_single(tensor: Tensor) -> Tensor:
+    """Widen half precision, whose sums overflow or round, and leave double precision alone."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager:

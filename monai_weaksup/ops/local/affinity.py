@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
 from monai_weaksup.ops.gradient import with_gradient
 from monai_weaksup.ops.local.op import local_filter, local_potts
 from monai_weaksup.ops.local.window import Window, check_positive
+from monai_weaksup.ops.precision import at_least_single
 from monai_weaksup.ops.spacing import check_spacing
 
 
@@ -37,6 +37,7 @@ class LocalAffinity(Affinity):
         ValueError: If a length is not positive, the window is empty, or the shapes disagree.
 
     Example:
+        >>> import torch
         >>> image = torch.zeros(1, 1, 3, 3)
         >>> affinity = LocalAffinity(image, spacing=(1, 1), radius_mm=1, sigma_mm=2, sigma_intensity=0.1)
         >>> round(affinity.degree()[0, 0, 1, 1].item(), 4)
@@ -70,6 +71,6 @@ class LocalAffinity(Affinity):
     def _arguments(self, x: Tensor, name: str) -> tuple[Any, ...]:
         self.check_grid(x, name)
         # Precision follows x alone, so that a guide left in double precision does not force the plain path.
-        dtype = torch.promote_types(x.dtype, torch.float32)
+        x = at_least_single(x)
         radius, sigma = self.window.radius, self.window.sigma
-        return x.to(dtype), self.image.to(dtype), self.mask, radius, sigma, self.sigma_intensity
+        return x, self.image.to(x.dtype), self.mask, radius, sigma, self.sigma_intensity
