@@ -147,7 +147,7 @@ class ObjectiveTrainer(SupervisedTrainer):
 
         self.network.train()
         self.optimizer.zero_grad()
-        with autocast(device, self.plan.precision):
+        with autocast(device, _safe_precision(self.plan, batch["image"])):
             logits = self.inferer(channels_last(batch["image"]), self.network)
         self.fire_event(IterationEvents.FORWARD_COMPLETED)
         context = Context(
@@ -177,3 +177,10 @@ class ObjectiveTrainer(SupervisedTrainer):
         self.optimizer.step()
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output
+
+
+def _safe_precision(plan: Plan, images: torch.Tensor) -> str:
+    """Avoid bfloat16 where a CPU gets a kernel's gradient wrong: if it is deeper than its feature map."""
+    depths = images.shape[2] / np.cumprod(plan.strides, axis=0)[:, 0]
+    is_shallow = (depths < np.array(plan.kernel_sizes)[:, 0]).any()
+    return "float32" if is_shallow and images.device.type == "cpu" else plan.precision
