@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -9,14 +11,23 @@ from torch import nn
 
 from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
-from monai_weaksup.engines.methods import CopyPaste, Deformation, Mixing, Recipe, Teacher, follow_recipe
+from monai_weaksup.engines.methods import (
+    RECIPES,
+    CopyPaste,
+    Deformation,
+    Mixing,
+    Recipe,
+    Teacher,
+    follow_recipe,
+)
 from monai_weaksup.engines.methods.perturbations import zoom
-from monai_weaksup.losses import Objective, PartialCrossEntropyLoss
+from monai_weaksup.losses import Context, Objective, PartialCrossEntropyLoss
 
 PLAN, THICK = Plan(), Plan(spacing=(8, 1, 1))
 PERTURBATIONS = [CopyPaste(), Deformation(PLAN), *map(Mixing, (CutMix, CutOut, MixUp))]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @given(st.sampled_from(PERTURBATIONS), st.integers(0, 999), st.integers(1, 3))
 def test_a_perturbation_moves_image_and_target_alike_and_can_be_replayed(perturb, seed, count):
     torch.manual_seed(seed)
@@ -87,3 +98,15 @@ def test_pseudo_labels_are_counted_inside_the_scan_and_a_dead_class_is_named():
     with pytest.warns(UserWarning, match="no unannotated voxel was taken for 'foreground'"):
         logged, inside = train_on_background()
     assert (logged["pseudo-labels/background"], logged["pseudo-labels/foreground"]) == (inside, 0)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_stays_on_its_device_and_reads_no_value_back(name, monkeypatch):
+    monkeypatch.setattr("monai_weaksup.engines.methods.teacher.autocast", lambda *_: nullcontext())
+    network = nn.Conv3d(1, 2, 1)
+    method = follow_recipe(RECIPES[name], network, PLAN).to("meta")  # Its tensors have no values to read.
+    image = torch.zeros(2, 1, 4, 4, 4, device="meta")
+    patches = {"image": image, "guide": image, "mask": image > 0, "propagated": image.long()}
+    batch = method.prepare(patches | {"unannotated": patches, "progress": 1, "rng": np.random.default_rng(0)})
+    logits = network.to("meta")(batch["image"])
+    assert method.score(Context(logits), batch, lambda context: (context.zero, {}))[0].is_meta

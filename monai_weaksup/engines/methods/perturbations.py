@@ -6,6 +6,7 @@ which is the mean intensity and also means "no target".
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -65,7 +66,9 @@ class Mixing:
         mixer = self.mixer(len(both), self.alpha)
         mixer.set_random_state(int(rng.integers(2**32))).randomize(both)
         if self.mixer is not MixUp:
-            return mixer.apply(both)[: len(layers)]
+            with warnings.catch_warnings():  # It is about MONAI's code, which users cannot change.
+                warnings.filterwarnings("ignore", "Using a non-tuple sequence")
+                return mixer.apply(both)[: len(layers)]
         # Its weights stay on the CPU, so it mixes an identity matrix there.
         weights = mixer.apply(torch.eye(len(both))[..., None, None]).flatten(1)[: len(layers)]
         return torch.tensordot(weights.to(both.device, non_blocking=True), both, 1)
