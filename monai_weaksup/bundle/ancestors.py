@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 
+import torch
 from monai.networks.nets import DynUNet
 
 from monai_weaksup.bundle.files import WEIGHTS
@@ -22,10 +24,18 @@ def read_ancestor(root: Path | str | None) -> Ancestor | None:
     """
     if root is None:
         return None
-    model = Model(root, device="cpu")
+    with torch.random.fork_rng(devices=()):  # A config may ask for it after seeding the new network.
+        model = Model(root, device="cpu")
     if is_foreign(model.root) or not isinstance(model.network, DynUNet):
         raise InputError(
             f"Training can build only on a model that `weaksup train` made, and {root} is another kind. To "
             "learn from it, run `weaksup predict` and give its predictions as annotations."
+        )
+    if model.plan.corrections:
+        warnings.warn(
+            f"Only the network of {root} is used, without what `weaksup adapt` does to each scan "
+            f"({', '.join(model.plan.corrections)}). To learn from all of it, run `weaksup predict` and give "
+            "its predictions as annotations.",
+            stacklevel=2,
         )
     return Ancestor(model.plan, model.network, fingerprint_files([model.root / WEIGHTS]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
@@ -15,6 +16,7 @@ from torch import nn
 from monai_weaksup.bundle.files import refuse_trained, run_folder, save_trained
 from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.data import TrainingBatches
+from monai_weaksup.data.method_choice import SELF_TRAINING
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.engines.checkpoints import resume_and_checkpoint
 from monai_weaksup.engines.ranks import rank, rank_count, unwrapped
@@ -37,6 +39,7 @@ def run_training(
     """
     with sole_training(root) if rank() == 0 else nullcontext():
         refuse_trained(root, overwrite)
+        _drop_unbuilt_methods(trainer, batches)
         folder = unfinished_folder(root)
         with FileLock(folder / "preparing.lock"):  # The first rank to arrive prepares the cases for all.
             batches.prepare()
@@ -81,6 +84,20 @@ def sole_training(root: Path | str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _drop_unbuilt_methods(trainer: ObjectiveTrainer, batches: TrainingBatches) -> None:
+    """Give a config without `methods` its whole batch, and keep its bundle from naming any."""
+    plan = batches.plan
+    if plan.methods and not trainer.methods:
+        warnings.warn(
+            f"The train config has no `methods`, so it trains without {', '.join(plan.methods)}. A copy of "
+            "the current template has them.",
+            stacklevel=3,
+        )
+        patches = plan.batch_size * (2 if SELF_TRAINING.intersection(plan.methods) else 1)
+        trainer.plan = batches.plan = replace(plan, methods=[], batch_size=patches)
+        batches.unannotated.cases.clear()
 
 
 def _identify(trainer: ObjectiveTrainer, batches: TrainingBatches) -> str:

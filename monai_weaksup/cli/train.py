@@ -54,6 +54,8 @@ def train(
         )
     patch, spacing = ("x".join(f"{x:.3g}" for x in sizes) for sizes in (plan.patch_size, plan.spacing))
     print(f"Trained for {plan.steps} steps of {plan.batch_size} patches of {patch} voxels at {spacing} mm.")
+    if plan.methods:
+        print(f"Methods: {', '.join(plan.methods)}.")
     from monai_weaksup.workflows.training_report import find_report
 
     report, scores = find_report(out)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from monai_weaksup.data.class_names import name_key
+from monai_weaksup.data.method_choice import SELF_TRAINING
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.errors import InputError
 
@@ -39,12 +40,7 @@ def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None
         raise InputError("Of the teacher's scans and these, only one kind is CT. Is 'modality' set right?")
     if is_alike and not new:
         plan = replace(plan, ct_window=model.ct_window)
-    order = [plan.axes.index(axis) for axis in model.axes]
-    if teacher or np.abs(np.log(np.take(plan.spacing, order) / model.spacing)).max() < np.log(_NEAR_SPACING):
-        plan = replace(
-            plan, axes=model.axes, spacing=model.spacing, patch_size=[plan.patch_size[i] for i in order]
-        )
-
+    plan = _on_grid_of(model, plan, always=teacher is not None)
     shape = source or model
     divisor = np.lcm(shape.divisor, model.divisor)
     # Batch norm needs more than one voxel at the lowest level.
@@ -59,7 +55,40 @@ def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None
     )
 
 
+def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | None = None) -> None:
+    """Raise `InputError` unless a stored plan was fitted to these models, or to ones like them."""
+    if source and "fine_tuning" not in plan.methods:
+        raise InputError("This bundle's network was not planned for fine-tuning. Use `weaksup train --from`.")
+    if teacher and SELF_TRAINING.isdisjoint(plan.methods):
+        raise InputError("This bundle was not planned to have a teacher. Use `weaksup train --teacher`.")
+    fitted = inherit_plan(plan, source=source, teacher=teacher)
+    for model, option, keys in (
+        (source, "--from", ("kernel_sizes", "strides", "filters")),
+        (teacher, "--teacher", ("axes", "spacing", "ct_window", "patch_size")),
+    ):
+        for key in keys if model else ():
+            if not np.array_equal(own := getattr(plan, key), needed := getattr(fitted, key)):
+                raise InputError(
+                    f"This bundle was planned for another model: its {key} is {own}, but this one needs "
+                    f"{needed}. Use `weaksup train {option}`."
+                )
+
+
 def channels_in(other: Plan, plan: Plan) -> list[int | None]:
     """Return, for each of a plan's classes, the channel of that name in another plan, if it has one."""
     channels = {name_key(name): channel for channel, name in enumerate(other.class_names)}
     return [channels.get(name_key(name)) for name in plan.class_names]
+
+
+def _on_grid_of(model: Plan, plan: Plan, *, always: bool) -> Plan:
+    """Take a model's spacing if it is near the plan's or `always`, and its axes where slices allow."""
+    # Thick slices come first in both, whichever way they were cut.
+    axes = plan.axes if plan.thick_slices and model.thick_slices else model.axes
+    order = [plan.axes.index(axis) for axis in axes]
+    spacing, patch = np.take(plan.spacing, order), np.take(plan.patch_size, order)
+    if always or np.abs(np.log(spacing / model.spacing)).max() < np.log(_NEAR_SPACING):
+        # As many coarser voxels would reach beyond the scans.
+        spacing, patch = np.array(model.spacing), np.ceil(patch * np.minimum(spacing / model.spacing, 1))
+    elif plan.thick_slices:
+        return plan
+    return replace(plan, axes=axes, spacing=spacing.tolist(), patch_size=patch.astype(int).tolist())

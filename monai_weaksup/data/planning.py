@@ -12,6 +12,7 @@ from monai_weaksup.data.inheritance import inherit_plan
 from monai_weaksup.data.method_choice import SELF_TRAINING
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.survey import Survey, survey
+from monai_weaksup.data.unannotated import usable_cases
 from monai_weaksup.ops.devices import fastest_precision
 
 DEFAULT_MINUTES = 10
@@ -88,7 +89,7 @@ def make_plan(
     kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
     divisor = np.prod(strides, axis=0)
     patch = np.maximum(np.rint(patch / divisor), 1) * divisor
-    methods = dataset.methods.names(dataset.cases, has_teacher=teacher is not None)
+    methods = dataset.methods.names(usable_cases(dataset), has_teacher=teacher is not None)
     patches = int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8))
     plan = Plan(
         class_names=list(dataset.classes.names),

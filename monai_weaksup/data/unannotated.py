@@ -16,6 +16,12 @@ _MOST_VOXELS = 2**31  # They take 16 GB of disk while the run lasts.
 _FEWEST_CASES = 4
 
 
+def usable_cases(dataset: DatasetSpec) -> list[Case]:
+    """Return the cases, without the unannotated scans of the patients who are kept for validation."""
+    held = {case.patient for case in dataset.validation}
+    return [case for case in dataset.cases if case.is_supervised or case.patient not in held]
+
+
 def unannotated_cases(dataset: DatasetSpec, plan: Plan) -> list[Case]:
     """Return the cases without supervision that the plan's methods use: as many as it can afford.
 
@@ -23,8 +29,7 @@ def unannotated_cases(dataset: DatasetSpec, plan: Plan) -> list[Case]:
     """
     if not plan.needs_unannotated or dataset.methods.unannotated == dataset.methods.pretraining == "none":
         return []
-    held = {case.patient for case in dataset.validation}
-    cases = [case for case in dataset.cases if not case.is_supervised and case.patient not in held]
+    cases = [case for case in usable_cases(dataset) if not case.is_supervised]
     if len(cases) <= _FEWEST_CASES:
         return cases
     typical = np.mean([math.prod(read_grid(case.image).shape) for case in _spread(cases, _FEWEST_CASES)])

@@ -8,10 +8,13 @@ from monai.bundle import run
 
 from monai_weaksup import InputError, check, evaluate, predict, train
 from monai_weaksup.bundle import Model
-from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan, unannotated_cases
+from monai_weaksup.bundle.ancestors import read_ancestor
+from monai_weaksup.bundle.files import copy_template, write_plan
+from monai_weaksup.data import Capacity, Plan, TrainingBatches, load_dataset, make_plan, unannotated_cases
 from monai_weaksup.data.inheritance import inherit_plan
 from monai_weaksup.data.method_choice import NEEDS_UNANNOTATED, SELF_TRAINING
-from monai_weaksup.engines.methods import RECIPES
+from monai_weaksup.engines.methods import RECIPES, Ancestor, make_methods
+from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:By the end of training")
 
@@ -138,9 +141,72 @@ def test_a_missing_or_endangered_model_is_refused(few, model, tmp_path):
 def test_a_source_lends_its_grid_only_to_scans_that_it_suits():
     source = Plan(axes="SRA", spacing=(8, 1.5, 1.5), strides=((1, 1, 1), (1, 2, 2), (1, 2, 2)))
     alike = inherit_plan(Plan(axes="RAS", spacing=(1.2, 1.2, 9), patch_size=(62, 50, 5)), source=source)
-    assert (alike.axes, alike.spacing, alike.patch_size) == ("SRA", source.spacing, [5, 64, 48])
-    other = inherit_plan(Plan(), source=source)
-    assert (other.axes, other.spacing, other.strides) == ("RAS", (1, 1, 1), source.strides)
+    assert (alike.axes, alike.spacing, alike.patch_size) == ("SRA", [8, 1.5, 1.5], [5, 48, 40])
+    other = inherit_plan(Plan(spacing=(1, 1.1, 1.2)), source=source)
+    assert (other.axes, other.spacing, other.strides) == ("SRA", [1.2, 1, 1.1], source.strides)
+    thick = inherit_plan(Plan(axes="ASR", spacing=(8, 1, 1)), source=Plan())
+    assert (thick.axes, thick.spacing) == ("ASR", (8, 1, 1))
+
+
+@pytest.mark.parametrize("role", ["source", "teacher"])
+def test_thick_slices_stay_first_when_the_model_had_them_along_another_axis(role):
+    coronal = Plan(axes="ASR", spacing=(9, 1.4, 1.4), patch_size=(8, 64, 64))
+    plan = inherit_plan(coronal, **{role: Plan(axes="SRA", spacing=(8, 1.25, 1.25))})
+    assert (plan.axes, plan.spacing, plan.patch_size) == ("ASR", [8, 1.25, 1.25], [8, 64, 64])
+
+
+def test_a_patch_does_not_outgrow_the_scans_on_a_teachers_coarser_grid():
+    plan = inherit_plan(Plan(patch_size=(64, 64, 64)), teacher=Plan(axes="SRA", spacing=(8, 0.5, 2)))
+    assert plan.patch_size == [8, 64, 32]
+
+
+@pytest.mark.parametrize(
+    ("methods", "models", "message"),
+    [
+        ([], {"source": Plan()}, "not planned for fine-tuning"),
+        ([], {"teacher": Plan()}, "not planned to have a teacher"),
+        (["fine_tuning"], {"source": Plan(filters=(8, 8, 8))}, "its filters"),
+        (["distillation"], {"teacher": Plan(spacing=(2, 2, 2))}, "its spacing"),
+        (["distillation"], {"teacher": Plan(class_names=("background", "liver"))}, "no class 'foreground'"),
+    ],
+)
+def test_a_stored_plan_refuses_a_model_that_it_was_not_made_for(methods, models, message, tmp_path):
+    plan = Plan(methods=methods)
+    ancestors = {role: Ancestor(other, torch.nn.Identity(), "") for role, other in models.items()}
+    with pytest.raises(InputError, match=message):
+        make_methods(None, TrainingBatches([], plan.classes, plan, tmp_path), tmp_path, **ancestors)
+
+
+def test_the_corrections_of_an_adapted_model_are_not_dropped_silently(model, tmp_path):
+    adapted = shutil.copytree(model, tmp_path / "adapted")
+    write_plan(adapted, replace(Model(model).plan, corrections=[next(iter(CORRECTIONS))]))
+    with pytest.warns(UserWarning, match="Only the network"):
+        read_ancestor(adapted)
+
+
+@pytest.mark.usefixtures("tiny")
+def test_the_bundle_cli_repeats_a_distillation(few, model, tmp_path):
+    root, path = tmp_path / "small", few()
+    train(path, out=root, teacher=model, steps=2, device="cpu")
+    first, options = weights(root), {"dataset_file": path, "teacher_dir": model, "overwrite": True}
+    run(config_file=str(root / "configs/train.json"), bundle_root=root, device="cpu", **options)
+    torch.testing.assert_close(weights(root), first, rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("tiny")
+def test_a_template_without_methods_keeps_its_whole_batch_and_claims_none(few, tmp_path):
+    copy_template("scribble_unet", root := tmp_path / "old")
+    options = {"dataset_file": few(), "steps": 1, "device": "cpu", "train#trainer#methods": []}
+    with pytest.warns(UserWarning, match="trains without .*self_training"):
+        run(config_file=str(root / "configs/train.json"), bundle_root=root, **options)
+    whole = make_plan(load_dataset(few("methods: {unannotated: none}"))).batch_size
+    assert (Model(root).plan.methods, Model(root).plan.batch_size) == ([], whole)
+    assert "without annotations:** 0" in (root / "docs" / "README.md").read_text("utf-8")
+
+
+def test_the_scans_of_validation_patients_do_not_turn_self_training_on(few):
+    dataset = load_dataset(few(annotated=4))
+    assert "self_training" not in make_plan(replace(dataset, validation=dataset.cases[4:])).methods
 
 
 @pytest.mark.parametrize(

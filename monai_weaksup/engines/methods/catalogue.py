@@ -11,7 +11,7 @@ from monai.transforms import CutMix, CutOut, MixUp
 from torch import nn
 
 from monai_weaksup.data import Plan, TrainingBatches
-from monai_weaksup.data.inheritance import channels_in
+from monai_weaksup.data.inheritance import channels_in, require_fitted
 from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.methods.dividemix import DivideMix
 from monai_weaksup.engines.methods.fine_tuning import FineTuning
@@ -88,11 +88,11 @@ def make_methods(
         teacher: A model that teaches in place of the network's own average.
 
     Raises:
-        InputError: A name is unknown, or its method lacks the model that it builds on.
+        InputError: A name is unknown, its method lacks the model that it builds on, or the plan was not
+            made for such a model.
     """
     plan = batches.plan
-    if source and "fine_tuning" not in plan.methods:
-        raise InputError("This bundle's network was not planned for fine-tuning. Use `weaksup train --from`.")
+    require_fitted(plan, source=source.plan if source else None, teacher=teacher.plan if teacher else None)
 
     def make(name: str) -> TrainingMethod:
         if name == "fine_tuning" and source:
