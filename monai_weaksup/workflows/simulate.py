@@ -12,9 +12,9 @@ import numpy as np
 import yaml
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
-from monai_weaksup.data.dataset_file import pair_with_image
 from monai_weaksup.data.descriptor_table import write_table
 from monai_weaksup.data.masks import class_boxes, name_classes, read_mask
+from monai_weaksup.data.pairing import evident_channels, find_images, pair_with_image
 from monai_weaksup.data.simulation import (
     simulate_boxes,
     simulate_descriptors,
@@ -26,7 +26,6 @@ from monai_weaksup.io import (
     Volume,
     atomic_path,
     find_masks,
-    find_scans,
     refuse_existing,
     scan_name,
     write_boxes,
@@ -88,7 +87,8 @@ def simulate(
     """
     _check_options(kind, seed, slice_step, axis, points)
     out, paths = Path(out), find_masks([Path(masks)])
-    scans = {scan_name(scan): scan for scan in find_scans([Path(images)])} if images else {}
+    channels = evident_channels([Path(images)], paths) if images else ()
+    scans = find_images([Path(images)], channels) if images else {}
     if any(out.resolve() == path.parent.resolve() for path in [*paths, *scans.values()]):
         raise InputError(
             f"{out} holds the masks or images. Simulated annotations need a folder of their own."
@@ -129,6 +129,8 @@ def simulate(
             drawn[drawn == UNLABELLED] = 0
             write_volume(output, Volume(drawn, mask.affine), like=path)
         names, keys["unlabelled"] = {background: BACKGROUND, **names}, 0
+    if channels:
+        keys["channels"] = list(channels)
     if images:
         keys["classes"] = {name: value for value, name in names.items()}
         comment = f"Simulated {kind}, drawn from full masks with seed {seed}."

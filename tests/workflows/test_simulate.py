@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -69,6 +70,17 @@ def test_nothing_is_overwritten_unasked_and_masks_never(phantoms, tmp_path):
     assert not (tmp_path / "case0.nii.gz").exists()
     with pytest.raises(InputError, match="folder of their own"):
         simulate(phantoms / "masks", out=phantoms / "masks", overwrite=True)
+
+
+@pytest.mark.parametrize(("kind", "channels"), [("points", 1), ("boxes", 2), ("descriptors", 2)])
+def test_scans_may_have_a_numbered_file_per_channel(phantoms, tmp_path, kind, channels):
+    for case in range(2):
+        for channel in range(channels):
+            shutil.copy(phantoms / f"images/case{case}.nii.gz", tmp_path / f"case{case}_000{channel}.nii.gz")
+    result = simulate(phantoms / "masks", out=tmp_path / "out", kind=kind, images=tmp_path)
+    cases = load_dataset(result.dataset_file).cases
+    assert [case.name for case in cases] == ["case0", "case1"]
+    assert all(case.is_supervised and len(case.other_channels) == channels - 1 for case in cases)
 
 
 def test_a_mask_needs_its_image(phantoms, tmp_path):
