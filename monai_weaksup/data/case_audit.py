@@ -2,76 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from nibabel.affines import from_matvec
 
 from monai_weaksup.data.annotations import read_annotation, read_boxes, read_case_image
 from monai_weaksup.data.bounds import ball_radius_mm, middles, range_of
+from monai_weaksup.data.case_facts import CaseFacts, Content, measure_case
 from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
 from monai_weaksup.data.findings import Finding, Level
-from monai_weaksup.data.hints import read_hints
+from monai_weaksup.data.hints import settle_hints
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.store import prepare_image
 from monai_weaksup.data.strokes import is_thin, resampling_damage
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Grid, Volume, read_grid
+from monai_weaksup.io import Volume, read_grid
 
 _Read = TypeVar("_Read")
 _Remark = tuple[Level, str]
 
-PERCENTILES = (0.5, 25, 50, 75, 99.5)
-"""Where `CaseFacts.intensities` samples a scan's distribution."""
-
-_SAMPLED_VOXELS = 20_000
 _MUCH_OVERRULED = 0.2
-
-
-class Content(NamedTuple):
-    """A case to look at: its scan, within the window if it is CT, channel indices on its grid, and boxes."""
-
-    image: Volume
-    labels: Volume
-    boxes: Sequence[Box]
-
-
-@dataclass(frozen=True)
-class CaseFacts:
-    """The few numbers that remain of a case once it has been read.
-
-    Attributes:
-        grid: The scan's grid.
-        intensities: The `PERCENTILES` of its first channel.
-        contrast: Per channel, the mean under its marks in deviations from the scan's mean, or NaN.
-        digest: The same for scans with the same voxels.
-        voxels: Annotated voxels per channel.
-        boxes: Boxes per channel.
-        overruled: Per channel, the annotated voxels that get another class on the plan's grid. It is None
-            if the case is not resampled.
-    """
-
-    grid: Grid
-    intensities: np.ndarray
-    contrast: np.ndarray
-    digest: bytes
-    voxels: np.ndarray
-    boxes: np.ndarray
-    overruled: np.ndarray | None = None
-
-    @property
-    def shares(self) -> np.ndarray:
-        """The share of the scan's voxels that is annotated as each channel."""
-        return self.voxels / np.prod(self.grid.shape)
-
-    @property
-    def is_full_mask(self) -> bool:
-        """Whether every voxel is annotated."""
-        return bool(self.voxels.sum() == np.prod(self.grid.shape))
 
 
 @dataclass(frozen=True)
@@ -111,10 +65,11 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
     image = attempt(read_case_image, case)
     grid = image.grid if image else attempt(read_grid, case.image)
     prepared = attempt(prepare_image, image, plan, case.image) if image and plan else None
-    hints = attempt(read_hints, case, classes, grid) if grid else None
-    # A case whose bounds contradict its annotation can still be shown.
-    labels = hints.annotation if hints else attempt(read_annotation, case, classes, grid) if grid else None
+    labels = attempt(read_annotation, case, classes, grid) if grid else None
     boxes = attempt(read_boxes, case, classes) if grid else None
+    hints = None
+    if grid and labels is not None and boxes is not None:  # A case whose hints contradict is still shown.
+        hints = attempt(settle_hints, case, classes, Volume(labels, grid.affine), boxes)
     if grid and len(case.annotations) > 1:  # Reading them together stops at the first bad file.
         alone = (replace(case, annotations=(source,)) for source in case.annotations)
         each = (attempt(read_annotation, part, classes, grid) for part in alone)
@@ -123,7 +78,7 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
     facts = content = None
     if image and labels is not None and boxes is not None:
         content = Content(image, Volume(labels, image.affine), boxes)
-        facts = _measure(content, len(classes))
+        facts = measure_case(content, len(classes))
         remarks += [*_coverage(case, facts, content, classes), *_against_bounds(case, facts, classes)]
         if hints and prepared and sorted(prepared[1].shape) != sorted(labels.shape):
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
@@ -144,26 +99,6 @@ def _described_boxes(case: Case, classes: Classes) -> Iterator[Box]:
             radius = ball_radius_mm(max(range_of(case.bounds, "volume", channel)[0], 0))
             half = np.where(np.isnan(spread), radius, 2 * spread).clip(min=1)
             yield Box(channel, from_matvec(np.diag(2 * half), centre - half))
-
-
-def _measure(content: Content, classes: int) -> CaseFacts:
-    grey, labels = content.image.data[0].ravel(), content.labels.data.ravel()
-    sample = grey[:: len(grey) // _SAMPLED_VOXELS | 1].astype(float)  # An even stride could skip columns.
-    painted = np.flatnonzero(labels > 0)
-    voxels = np.bincount(labels[painted], minlength=classes)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        contrast = (
-            np.bincount(labels[painted], grey[painted], classes) / voxels - sample.mean()
-        ) / sample.std()
-    voxels[0] = np.count_nonzero(labels == 0)
-    return CaseFacts(
-        grid=content.image.grid,
-        intensities=np.percentile(sample, PERCENTILES),
-        contrast=contrast,
-        digest=hashlib.sha256(np.ascontiguousarray(content.image.data).data).digest(),
-        voxels=voxels,
-        boxes=np.bincount([box.channel for box in content.boxes], minlength=classes),
-    )
 
 
 def _disagreements(
@@ -206,7 +141,8 @@ def _resample(
 ) -> tuple[np.ndarray, list[_Remark]]:
     """Return the voxels per channel that are overruled on the plan's grid, and what to say about it."""
     is_full = content.labels.data.min() > UNLABELLED
-    after = Volume(read_hints(case, classes, layout.grid).annotation, layout.grid.affine)
+    after = Volume(read_annotation(case, classes, layout.grid), layout.grid.affine)
+    settle_hints(case, classes, after, content.boxes)  # Hints may contradict each other on this grid alone.
     overruled, lost = resampling_damage(content.labels, after, len(classes), first=int(is_full))
     remarks: list[_Remark] = []
     for channel in np.flatnonzero(overruled).tolist():

@@ -14,7 +14,7 @@ from monai_weaksup.data.bounds import range_of
 from monai_weaksup.data.cases import Bound, Box, Case, Classes
 from monai_weaksup.data.contradictions import contradictions
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Grid
+from monai_weaksup.io import Grid, Volume
 from monai_weaksup.ops.boxes import place_box
 
 
@@ -47,8 +47,6 @@ def read_hints(
 ) -> Hints:
     """Read a case's annotations onto a grid, and settle which bounds apply.
 
-    A full mask needs neither boxes nor bounds. A class that may be absent has no shape to bound.
-
     Args:
         case: The case.
         classes: What the values in its files mean.
@@ -60,8 +58,19 @@ def read_hints(
         InputError: A file is unusable, or no segmentation of this scan could fit all of its hints.
     """
     annotation = read_annotation(case, classes, grid) if fused is None else fused
+    return settle_hints(case, classes, Volume(annotation, grid.affine), read_boxes(case, classes), learnt)
+
+
+def settle_hints(
+    case: Case, classes: Classes, labels: Volume, boxes: Sequence[Box], learnt: Sequence[Bound] = ()
+) -> Hints:
+    """Do as `read_hints` does, with labels and boxes in world space that are already read.
+
+    A full mask needs neither boxes nor bounds. A class that may be absent has no shape to bound.
+    """
+    annotation, grid = labels.data, labels.grid
     counts = np.bincount(annotation.ravel() + 1, minlength=len(classes) + 1)
-    marked, boxes = counts[1:] > 0, [_on_grid(box, grid) for box in read_boxes(case, classes)]
+    marked, boxes = counts[1:] > 0, [_on_grid(box, grid) for box in boxes]
     boxed = {box.channel for box in boxes}
     if not counts[0]:
         for channel in (channel for channel in boxed if not marked[channel]):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from monai_weaksup.data.case_audit import CaseFacts
+from monai_weaksup.data.case_facts import CaseFacts
 from monai_weaksup.data.findings import Level
 
 Outlier = tuple[int, Level, str]

@@ -14,7 +14,7 @@ import torch
 
 from monai_weaksup.data import Capacity, Case, DatasetSpec, Plan, load_dataset, make_plan
 from monai_weaksup.data.audit import Audit, audit_dataset
-from monai_weaksup.data.case_audit import Content
+from monai_weaksup.data.case_facts import Content
 from monai_weaksup.data.dataset_file import FILE_NAMES
 from monai_weaksup.data.draft import Ask, write_draft
 from monai_weaksup.data.planning import DEFAULT_MINUTES
