@@ -4,7 +4,7 @@
     python benchmarks/few_labels.py DATASET.yaml VAL --annotated 1 --minutes 10 --methods none auto
 
 The first `--annotated` scans in order of name keep their annotation. `VAL` holds `images` and `labels`.
-With `--steps` the network is the small one. `--source` adds fine-tuning, and `--teacher` distillation.
+`--source` adds fine-tuning, and `--teacher` distillation.
 """
 
 import argparse
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace, name: str, method: str, **options: Path) -> No
     with tempfile.TemporaryDirectory() as scratch:
         folder, kept = Path(scratch), slice(args.skip, args.skip + args.annotated)
         dataset, start = write_dataset(args.dataset, folder / "dataset.yaml", kept, method), time.monotonic()
-        capacity = Capacity.of if args.minutes else lambda *_: Capacity.of_cpu(4)
+        capacity = Capacity.of if args.minutes else lambda *_: Capacity.of_cpu(args.core_minutes)
         with patch.object(Capacity, "of", capacity):
             plan = train(dataset, out=folder / "model", minutes=args.minutes, steps=args.steps, **options)
         seconds = time.monotonic() - start
@@ -58,6 +58,7 @@ def main() -> None:
     budget = parser.add_mutually_exclusive_group(required=True)
     budget.add_argument("--steps", type=int)
     budget.add_argument("--minutes", type=float)
+    parser.add_argument("--core-minutes", type=float, default=4, help="sizes the network for --steps")
     parser.add_argument("--methods", nargs="*", choices=[*METHODS, "auto"], default=METHODS)
     parser.add_argument("--source", type=Path, help="a model to fine-tune")
     parser.add_argument("--teacher", type=Path, help="a model to distil")
