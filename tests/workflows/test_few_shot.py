@@ -69,6 +69,22 @@ def test_every_method_ranks_the_structure_first_and_leaves_no_state(folder, meth
     )
 
 
+@pytest.mark.parametrize("seed", [15, 17])
+def test_nothing_is_invented_in_a_scan_without_the_structure(folder, tmp_path, seed):
+    write_volume(tmp_path / "scan.nii", make_phantom(seed)[0])
+    made = Model(folder / "model", device="cpu")
+    assert (made.predict(tmp_path / "scan.nii")["pred"] == 7).sum() < 10
+
+
+def test_a_mask_without_the_structure_says_that_it_may_be_absent(model, make_dataset, tmp_path):
+    image, mask = with_rod(10)
+    dataset = make_dataset([(image, mask), (make_phantom(12)[0].data[0], 0 * mask)], classes=CLASSES)
+    few_shot(model, dataset, out=tmp_path / "model")
+    assert Model(tmp_path / "model").network.volume_ml.tolist() == [
+        pytest.approx([0, (mask > 0).sum() / 1e3])
+    ]
+
+
 def test_strokes_and_a_stated_volume_will_do(folder, model, make_dataset, tmp_path):
     image, mask = with_rod(10)
     strokes = np.full(mask.shape, -1)

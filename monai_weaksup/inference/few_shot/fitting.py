@@ -72,8 +72,9 @@ def _means(points: Tensor, groups: Tensor, weights: Tensor, count: int) -> tuple
 
 
 def _usual_range(volumes: Tensor) -> Tensor:
-    """Return one geometric deviation around the geometric mean of the volumes that are not 0, if any."""
+    """Return one geometric deviation around the geometric mean of the volumes, or from 0 if one is 0."""
     logarithms = volumes[volumes > 0].log()
     if not len(logarithms):
         return torch.tensor([0, torch.inf])
-    return (logarithms.mean() + torch.tensor([-1, 1]) * logarithms.std(correction=0)).exp()
+    low, high = (logarithms.mean() + torch.tensor([-1, 1]) * logarithms.std(correction=0)).exp()
+    return torch.stack([low * (volumes != 0).all(), high])

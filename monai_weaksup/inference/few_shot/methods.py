@@ -24,13 +24,19 @@ _TIM_RATE, _TIM_STEPS = 1e-3, 100  # As far as the published 1,000 steps at 1e-4
 
 
 def combined(query: Query, shots: int) -> Tensor:
-    """Add RePRI's logits to the mixture's, which knows the background but is timid on a new patient."""
-    return _refined(query, query.logits(query.network.classify).add_(repri(query, shots)))
+    """Add RePRI's logits to the mixture's, which knows the background but is timid on a new patient.
+
+    The mixture alone says which classes are there, since RePRI finds any share that it is told to expect.
+    """
+    logits = query.logits(query.network.classify)
+    query = query.expecting(logits)
+    return _refined(query, logits.add_(repri(query, shots)))
 
 
 def mixture(query: Query, shots: int) -> Tensor:
     """Take the network's own mixture."""
-    return _refined(query, query.logits(query.network.classify))
+    logits = query.logits(query.network.classify)
+    return _refined(query.expecting(logits), logits)
 
 
 def prototypes(query: Query, shots: int) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,9 +33,17 @@ class Query(Features):
 
     Attributes:
         spacing: Its voxel size in mm.
+        expected: Whether each foreground class is taken to be there, `(K - 1,)`. By default all are.
     """
 
     spacing: Sequence[float]
+    expected: Tensor | bool = True
+
+    def expecting(self, logits: Tensor) -> Query:
+        """Return this scan with no least volume for the classes of which `logits` show only traces."""
+        found = _contested(logits).argmax(0).bincount(minlength=logits.shape[1])[1:]
+        least = self.usual_voxels[:, 0]
+        return replace(self, expected=found.to(least) >= _TRACE * least)
 
     @cached_property
     def embedded(self) -> Tensor:
@@ -69,7 +77,9 @@ class Query(Features):
     @property
     def usual_voxels(self) -> Tensor:
         """The usual range of each foreground class's volume, in this scan's voxels, `(K - 1, 2)`."""
-        return self.network.volume_ml * 1000 / float(np.prod(self.spacing))
+        voxels = self.network.volume_ml * 1000 / float(np.prod(self.spacing))
+        voxels[:, 0] *= self.expected
+        return voxels
 
     def unit_logits(self, head: Head) -> Tensor:
         """Return what `head` makes of every voxel's unit-length feature, `(1, K, X, Y, Z)`."""
@@ -119,20 +129,20 @@ class Query(Features):
         return logits
 
     def match_volumes(self, logits: Tensor) -> Tensor:
-        """Shift each class's logits, in place and by a bounded amount, until its volume is a usual one.
-
-        A class of which there are only traces is taken to be absent, and is never enlarged.
-        """
-        scores = logits[0, :, logits[0, 1:].amax(0) > logits[0, 0] - _HOPELESS].float()
-        low, high = self.usual_voxels.to(scores).T
-        found = scores.argmax(0).bincount(minlength=len(scores))[1:]
-        low, shift = low * (found >= _TRACE * low), scores.new_zeros(len(scores))
+        """Shift each class's logits, in place and by a bounded amount, until its volume is a usual one."""
+        scores = _contested(logits)
+        (low, high), shift = self.usual_voxels.to(scores).T, scores.new_zeros(len(scores))
         for _ in range(_SHIFT_STEPS):
             voxels = (scores + shift[:, None]).softmax(0)[1:].sum(1).clamp(min=1e-6)
             shift[1:] = (shift[1:] + (voxels.clamp(low, high) / voxels).log()).clamp(
                 -_MOST_SHIFT, _MOST_SHIFT
             )
         return logits.add_(shift[:, None, None, None])
+
+
+def _contested(logits: Tensor) -> Tensor:
+    """Return the logits `(K, N)` of the voxels that a foreground class could win."""
+    return logits[0, :, logits[0, 1:].amax(0) > logits[0, 0] - _HOPELESS].float()
 
 
 def _as_row(values: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Support(NamedTuple):
         features: `(N, F)`.
         labels: Channel indices, `(N,)`.
         weights: The share of all annotated voxels that each one stands for, `(N,)`.
-        volumes_ml: Each foreground class's volume in each scan, and 0 where it is not known, `(S, K - 1)`.
+        volumes_ml: Each foreground class's volume in each scan, and NaN where it is not known, `(S, K - 1)`.
     """
 
     features: Tensor
@@ -55,7 +55,7 @@ def draw_support(network: PrototypeNetwork, plan: Plan, cases: Iterable[Prepared
     features, labels, weights, volumes_ml = [], [], [], []
     for number, case in enumerate(cases):
         grid = Grid(case.annotation.shape, case.affine)
-        volumes_ml.append(case.pieces[1:, 1] * case.known[1:] * grid.voxel_ml)
+        volumes_ml.append(np.where(case.known[1:], case.pieces[1:, 1] * grid.voxel_ml, np.nan))
         if not (strata := list(_strata(case, grid))):
             continue
         scan = Scan(torch.tensor(case.image, device=device)[None], grid.spacing.tolist(), VolumeInferer(plan))
@@ -71,7 +71,10 @@ def draw_support(network: PrototypeNetwork, plan: Plan, cases: Iterable[Prepared
             weights.append(shares[inside])
     for channel, name in enumerate(plan.class_names):
         if not any(channel in each for each in labels):
-            raise InputError(f"No scan has a stroke or a mask of '{name}', and every class needs an example.")
+            raise InputError(
+                f"No scan has a stroke or a mask of '{name}', and every class needs an example. "
+                "Strokes count with background strokes around them, or with a `volume_ml` under `priors`."
+            )
     return Support(
         torch.cat(features),
         torch.from_numpy(np.concatenate(labels)),

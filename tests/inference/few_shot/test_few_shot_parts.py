@@ -73,7 +73,7 @@ def test_a_rare_class_is_found_between_two_kinds_of_background():
     labels, places = torch.tensor([0, 0, 1, 2]).repeat(300), torch.tensor([-6.0, 6, 0, 12]).repeat(300)
     points = places[:, None] + torch.randn(1200, len(network.projection))
     weights = F.normalize(torch.where(labels == 0, 100.0, 1.0), p=1, dim=0)
-    fit_support(network, Support(points, labels, weights, torch.tensor([[1.0, 0], [4, 3]])))
+    fit_support(network, Support(points, labels, weights, torch.tensor([[1.0, torch.nan], [4, 3]])))
     assert network.classify(points @ network.projection + network.offset).argmax(1).equal(labels)
     torch.testing.assert_close(network.centroid_shares.sum(1), torch.tensor([200.0, 1, 1]) / 202)
     torch.testing.assert_close(network.volume_ml, torch.tensor([[1.0, 4], [3, 3]]))
@@ -113,6 +113,6 @@ def test_volumes_are_moved_into_their_range_but_nothing_is_invented():
     network.volume_ml[:] = torch.tensor([0.4, 0.6])
     logits = torch.zeros(1, 3, 10, 10, 10)
     logits[0, 1], logits[0, 2] = torch.linspace(-12, 8, 1000).view(10, 10, 10), -1
-    matched = Query(network, PLAN, logits[:, :1], (2, 1, 1)).match_volumes(logits)
+    matched = Query(network, PLAN, logits[:, :1], (2, 1, 1)).expecting(logits).match_volumes(logits)
     assert 0.002 * matched.softmax(1)[0, 1].sum() == pytest.approx(0.6, abs=0.01)
     assert not (matched.argmax(1) == 2).any()
