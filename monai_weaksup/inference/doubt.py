@@ -39,7 +39,8 @@ def measure_doubt(probabilities: Volume, painted: np.ndarray | None = None) -> n
 
         d_i = mean_k |p_ik - y_ik| / sum_j (p_jk + y_jk),      y the most likely class, k the foreground
 
-    The sum is from 0 to 1, and a small class counts as much as a large one.
+    The sum is from 0 to 1, and a small class counts as much as a large one. A class that is predicted
+    nowhere costs 1 if it is there and 0 if not, so it counts by its highest probability.
 
     Args:
         probabilities: `(K, X, Y, Z)`, with the background first.
@@ -51,7 +52,7 @@ def measure_doubt(probabilities: Volume, painted: np.ndarray | None = None) -> n
         error = np.abs(likelihood - is_predicted)
         error[error < _NEGLIGIBLE] = 0
         total = 2 * is_predicted.sum() + error[~is_predicted].sum() - error[is_predicted].sum()
-        doubt += error / max(total, 1)
+        doubt += error * ((1 if is_predicted.any() else error.max()) / max(total, 1))
     if painted is not None:
         doubt[grow(painted, np.rint(_in_voxels(_BRUSH, probabilities.grid)).astype(int))] = 0
     return doubt / (len(probabilities.data) - 1)

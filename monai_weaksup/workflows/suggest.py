@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from monai_weaksup.data.typical import Likeness, choose_typical, distances_betwe
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.doubt import Spot, find_spots, measure_doubt
 from monai_weaksup.inference.transforms import as_volume
-from monai_weaksup.io import channel_paths, find_scans, refuse_existing, scan_name, write_points
+from monai_weaksup.io import Volume, channel_paths, find_scans, refuse_existing, scan_name, write_points
 from monai_weaksup.workflows.progress import Progress, silent
 
 
@@ -59,7 +60,8 @@ def suggest(
     """Choose the scans to annotate next: typical and diverse ones, or those that a model doubts most.
 
     Without a model, the suggestions complement the scans that have any annotation. With one, scans with a
-    full mask are passed over, and so are the places that have a stroke. Patients take turns.
+    full mask are passed over, and so are the places that have a stroke. Patients take turns. A scan that
+    cannot be used is left out with a warning.
 
     Args:
         inputs: A dataset file, or scans and folders of scans, which then count as not annotated.
@@ -121,17 +123,34 @@ def _require_some(candidates: list[Case]) -> list[Case]:
     return candidates
 
 
-def _most_typical(cases: Sequence[Case], count: int, progress: Progress) -> list[Suggestion]:
-    count = min(count, len(_require_some([case for case in cases if not case.annotations])))
-    scans: list[Likeness] = []
-    for case in cases:
-        scans.append(Likeness.of(read_case_image(case)))
+def _usable(
+    cases: Sequence[Case], read: Callable[[Case], Volume], task: str, progress: Progress
+) -> Iterator[tuple[Case, Volume]]:
+    """Yield each case with what `read` makes of it. Warn of those that it refuses, and raise if all are."""
+    failures = []
+    for done, case in enumerate(cases, start=1):
+        try:
+            yield case, read(case)
+        except InputError as error:
+            failures.append(str(error))
+        progress(task, done, len(cases))
+    if len(failures) == len(cases):
+        raise InputError("\n".join(failures))
+    for failure in failures:
+        warnings.warn(f"Left out: {failure}", stacklevel=2)
+
+
+def _most_typical(candidates: Sequence[Case], count: int, progress: Progress) -> list[Suggestion]:
+    _require_some([case for case in candidates if not case.annotations])
+    cases, scans = [], []
+    for case, scan in _usable(candidates, read_case_image, "Reading scans", progress):
+        cases.append(case)
+        scans.append(Likeness.of(scan))
         if len(scans[-1].contrast) != len(scans[0].contrast):
             raise InputError(f"{case.image} and {cases[0].image} differ in their number of image channels.")
-        progress("Reading scans", len(scans), len(cases))
     chosen = choose_typical(
         distances_between(scans),
-        count,
+        min(count, len(_require_some([case for case in cases if not case.annotations]))),
         patients=[case.patient for case in cases],
         annotated=[index for index, case in enumerate(cases) if case.annotations],
     )
@@ -142,14 +161,16 @@ def _most_doubted(
     cases: Sequence[Case], classes: Classes | None, model: Model, slices: int, progress: Progress
 ) -> list[Suggestion]:
     """Rank the cases that leave any doubt: each patient's most doubted one, then their second, and so on."""
+
+    def predict(case: Case) -> Volume:
+        return as_volume(model.predict(case.image)["probabilities"])
+
     scored = []
-    for done, case in enumerate(cases, start=1):
-        probabilities = as_volume(model.predict(case.image)["probabilities"])
+    for case, probabilities in _usable(cases, predict, "Predicting", progress):
         painted = None if classes is None else read_annotation(case, classes, probabilities.grid) >= 0
         doubt = measure_doubt(probabilities, painted)
         if spots := find_spots(doubt, probabilities, model.plan.class_names, slices):
             scored.append((float(doubt.sum()), case, tuple(spots)))
-        progress("Predicting", done, len(cases))
     turns, ranked = Counter[str](), []
     for total, case, its_spots in sorted(scored, key=lambda item: -item[0]):
         ranked.append((turns[case.patient], Suggestion(case.name, case.image, doubt=total, spots=its_spots)))

@@ -131,3 +131,19 @@ def test_mistakes_are_refused(model, phantoms, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             suggest(inputs, **options)
+
+
+def test_a_faint_haze_in_a_scan_without_the_structure_is_little_doubt():
+    p = np.full((10, 10, 10), 0.02, np.float32)
+    assert measure_doubt(Volume(np.stack([1 - p, p]), np.eye(4))).sum() == pytest.approx(0.02, rel=1e-3)
+
+
+@pytest.mark.parametrize("has_model", [False, True])
+def test_an_unreadable_scan_is_left_out_unless_it_is_the_only_one(model, tmp_path, has_model):
+    options = {"model": model} if has_model else {}
+    (tmp_path / "broken.nii").write_bytes(b"x" * 500)
+    with pytest.raises(InputError, match=r"broken\.nii"):
+        suggest(tmp_path, **options)
+    write_volume(tmp_path / "good.nii", make_phantom(0)[0])
+    with pytest.warns(UserWarning, match=r"Left out: .*broken\.nii"):
+        assert [each.case for each in suggest(tmp_path, **options)] == ["good"]
