@@ -31,13 +31,13 @@ class LabelModel:
 
     Votes are integers `(sources, *spatial)`: a class from 0, or -1 to abstain. A source that left a scan
     out has -1 everywhere. Only voxels next to a foreground vote count, or the empty background would make
-    every source look perfect.
+    every source look perfect. A scan with one source says nothing of its skill, and keeps its votes.
 
     Attributes:
         prior: `P(k)`, `(K,)`.
         tables: `P(source s votes v | k)`, `(sources, K, K)`. What a row lacks to 1 is the chance to abstain.
         scans: How many scans each source voted in, `(sources,)`.
-        named: Whether each source ever voted for each class, `(sources, K)`.
+        named: Whether each source voted for each class in a scan that it shares, `(sources, K)`.
 
     Example:
         >>> votes = np.zeros((3, 8, 8), int)
@@ -107,6 +107,8 @@ class LabelModel:
         if len(votes := _checked(votes, len(self.prior))) != len(self.tables):
             raise ValueError(f"`votes` must have {len(self.tables)} sources first, got shape {votes.shape}.")
         highest = votes.max(0)
+        if _present(votes).sum() < 2:
+            return np.equal.outer(np.arange(len(self.prior)), highest).astype(np.float32)
         soft = np.zeros((len(self.prior), *highest.shape), np.float32)
         soft[0] = highest == 0
         if box := bounding_box(highest > 0, _MARGIN):
@@ -157,10 +159,17 @@ def _near_foreground(votes: np.ndarray) -> np.ndarray:
     return grow(highest > 0, np.ones(highest.ndim, int)) & (highest >= 0)
 
 
+def _present(votes: np.ndarray) -> np.ndarray:
+    """Tell which sources vote anywhere in a scan."""
+    return votes.reshape(len(votes), -1).max(1) >= 0
+
+
 def _tally(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a scan's distinct rows of votes, how many voxels have each, and which sources took part."""
-    present = votes.reshape(len(votes), -1).max(1) >= 0
-    rows = np.where(present, votes[:, _near_foreground(votes)].T, _NO_FILE)
+    present = _present(votes)
+    # Or a source whose scans have smaller structures would be taken to miss a part of them.
+    is_compared = _near_foreground(votes) & (present.sum() > 1)
+    rows = np.where(present, votes[:, is_compared].T, _NO_FILE)
     stride = len(rows) // _VOXELS_PER_SCAN + 1
     patterns, counts = np.unique(rows[::stride], axis=0, return_counts=True)
     return patterns, counts * stride, present

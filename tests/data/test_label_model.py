@@ -71,6 +71,15 @@ def test_strokes_neither_erase_a_mask_nor_each_other():
         assert np.array_equal(np.where(soft.any(0), soft.argmax(0), -1), votes.max(0))
 
 
+def test_sources_that_divide_the_scans_between_them_keep_their_labels():
+    small, large = np.minimum(blobs(0), 1), blobs(1)
+    scans = [np.stack([small, np.full_like(small, -1)]), np.stack([np.full_like(large, -1), large])]
+    model = LabelModel.fit(scans, classes=3)
+    assert model.scans.tolist() == [1, 1]
+    assert np.isnan(model.dice).all()
+    assert np.array_equal(model.fuse(scans[1]), np.eye(3)[:, large])
+
+
 def test_a_point_that_nobody_disputes_survives():
     model = LabelModel.fit([flipped(blobs(0), [0.05, 0.1, 0.2])], classes=3)
     votes = np.zeros((3, 9, 9), int)
