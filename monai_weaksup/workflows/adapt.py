@@ -12,13 +12,12 @@ from pydantic import BaseModel, ValidationError
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.adapted import save_adapted
-from monai_weaksup.bundle.files import METADATA, refuse_stale, shared_files
-from monai_weaksup.bundle.foreign import is_foreign
+from monai_weaksup.bundle.destination import check_destination
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import Adaptation
-from monai_weaksup.io import find_scans, refuse_existing
+from monai_weaksup.io import find_scans
 from monai_weaksup.workflows.progress import Progress, silent
 
 _MOST_SCANS = 12
@@ -56,7 +55,7 @@ def adapt(
         InputError: An argument or a file is wrong. Nothing is written then.
     """
     out = Path(out).resolve()
-    _check_destination(out, Path(model).resolve(), overwrite)
+    check_destination(out, overwrite, source=Path(model))
     stated = None if priors is None else read_volume_priors(Path(priors))
     source = Model(model, device=device, method=method, volume_priors=stated)
     paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
@@ -73,7 +72,7 @@ def adapt(
 
     variant, record = source.inferer.adapt_to_site(images, source.network)
     progress("Adapting", 1, 1)
-    _check_destination(out, source.root, overwrite)
+    check_destination(out, overwrite, source=source.root)
     save_adapted(source, out, variant.network, variant.corrections, record)
     return record
 
@@ -100,13 +99,3 @@ def read_volume_priors(path: Path) -> dict[str, list[float]]:
     if volumes := {name: list(prior.volume_ml) for name, prior in priors.items() if prior.volume_ml}:
         return volumes
     raise InputError(f"No prior in {path} has a 'volume_ml', which is the one that adaptation uses.")
-
-
-def _check_destination(out: Path, model: Path, overwrite: bool) -> None:
-    if out.is_relative_to(model) or model.is_relative_to(out):
-        raise InputError(f"{out} overlaps {model}, which is to stay as it is. Choose another place.")
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        if not (out / METADATA).is_file():
-            raise InputError(f"{out} already exists and is not a model. Choose another place.")
-        refuse_existing([out], overwrite)
-        refuse_stale(out, shared_files(model, foreign=is_foreign(model)))

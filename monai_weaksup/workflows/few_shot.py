@@ -10,6 +10,7 @@ import torch
 from monai.networks.nets import DynUNet
 
 from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.destination import check_destination
 from monai_weaksup.bundle.few_shot import save_few_shot
 from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, Plan, load_dataset
@@ -21,7 +22,6 @@ from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
 from monai_weaksup.inference.few_shot.fitting import fit_support
 from monai_weaksup.inference.few_shot.inferer import check_method
 from monai_weaksup.inference.few_shot.support import draw_support
-from monai_weaksup.workflows.adapt import _check_destination
 from monai_weaksup.workflows.progress import Progress, silent
 
 _FEWEST_VOXELS_ACROSS = 8
@@ -58,7 +58,7 @@ def few_shot(
     check_method(method)
     check_format(Path(model))
     out = Path(out).resolve()
-    _check_destination(out, Path(model).resolve(), overwrite)
+    check_destination(out, overwrite, source=Path(model))
     source, dataset = Model(model, device=device), load_dataset(support)
     backbone = getattr(source.network, "backbone", source.network)
     if not isinstance(backbone, DynUNet):
@@ -77,7 +77,7 @@ def few_shot(
     fit_support(network, draw_support(network, plan, prepared(), len(cases)))
     for name, bounds in plan.volume_priors.items():
         network.volume_ml[plan.class_names.index(name) - 1] = torch.tensor(bounds)
-    _check_destination(out, source.root, overwrite)
+    check_destination(out, overwrite, source=source.root)
     save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
     return plan
 

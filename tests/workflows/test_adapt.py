@@ -88,6 +88,13 @@ def test_bad_priors_are_refused(model, site, tmp_path, text, message):
     assert not (tmp_path / "new").exists()
 
 
+def test_what_a_killed_copy_left_is_no_obstacle(model, site, tmp_path):
+    (tmp_path / "out/models").mkdir(parents=True)
+    (tmp_path / "out/models/.model.pt").touch()
+    adapt(model, site / "images", out=tmp_path / "out", method="lame")
+    assert Model(tmp_path / "out").plan.corrections == ["lame"]
+
+
 def test_nothing_is_replaced_unasked_and_the_source_never(model, site, tmp_path):
     other = shutil.copytree(model, tmp_path / "other")
     for out, overwrite, message in [
