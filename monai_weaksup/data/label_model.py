@@ -31,13 +31,13 @@ class LabelModel:
 
     Votes are integers `(sources, *spatial)`: a class from 0, or -1 to abstain. A source that left a scan
     out has -1 everywhere. Only voxels next to a foreground vote count, or the empty background would make
-    every source look perfect. A scan with one source says nothing of its skill, and keeps its votes.
+    every source look perfect. A vote that stands alone says nothing of its source's skill, and is kept.
 
     Attributes:
         prior: `P(k)`, `(K,)`.
         tables: `P(source s votes v | k)`, `(sources, K, K)`. What a row lacks to 1 is the chance to abstain.
         scans: How many scans each source voted in, `(sources,)`.
-        named: Whether each source voted for each class in a scan that it shares, `(sources, K)`.
+        named: Whether each source voted for each class where another voted too, `(sources, K)`.
 
     Example:
         >>> votes = np.zeros((3, 8, 8), int)
@@ -67,21 +67,26 @@ class LabelModel:
         counts = np.bincount(inverse.ravel(), np.concatenate(row_counts))[:, None]
         ballots = (patterns.T[..., None] == np.arange(classes)).astype(float)  # Source, pattern, vote.
         posterior = ballots.sum(0) / ballots.sum((0, 2))[:, None]
+        is_shared = ballots.sum((0, 2))[:, None] > 1
         # One imagined right vote, and one spread over all classes, keep a rare class from 0 and 1.
         imagined = np.eye(classes) + 1 / classes
         for _ in range(_ROUNDS):
-            weights = counts * posterior
+            weights = counts * is_shared * posterior
             joint = weights.T @ ballots + imagined
             prior = (weights.sum(0) + 1) / (weights.sum() + classes)
             # Given that a source votes, or the classes would come to explain where the sources abstain.
-            logs = np.log(joint / joint.sum(2, keepdims=True))
-            posterior = special.softmax(np.log(prior) + (ballots @ logs.swapaxes(1, 2)).sum(0), 1)
-        seen = (patterns.T != _NO_FILE) @ weights + imagined.sum(1)
-        return cls(prior, joint / seen[..., None], np.sum(present, axis=0), ballots.any(1))
+            skill = joint / joint.sum(2, keepdims=True)
+            evidence = (ballots @ np.log(skill).swapaxes(1, 2)).sum(0)
+            np.copyto(posterior, special.softmax(np.log(prior) + evidence, 1), where=is_shared)
+        voted, seen = np.stack([patterns.T >= 0, patterns.T != _NO_FILE]) @ (
+            counts * posterior
+        ) + imagined.sum(1)
+        named = (ballots * is_shared).any(1)
+        return cls(prior, skill * (voted / seen)[..., None], np.sum(present, axis=0), named)
 
     @property
     def dice(self) -> np.ndarray:
-        """Each source's estimated Dice where it votes, `(sources, K)`, and NaN for a class it never named."""
+        """Each source's estimated Dice where it votes, `(sources, K)`, and NaN for a class not `named`."""
         joint = self.prior[:, None] * self.tables
         overlap = 2 * joint.diagonal(axis1=1, axis2=2) / (joint.sum(1) + joint.sum(2))
         return np.where(self.named, overlap, np.nan)
@@ -107,8 +112,6 @@ class LabelModel:
         if len(votes := _checked(votes, len(self.prior))) != len(self.tables):
             raise ValueError(f"`votes` must have {len(self.tables)} sources first, got shape {votes.shape}.")
         highest = votes.max(0)
-        if _present(votes).sum() < 2:
-            return np.equal.outer(np.arange(len(self.prior)), highest).astype(np.float32)
         soft = np.zeros((len(self.prior), *highest.shape), np.float32)
         soft[0] = highest == 0
         if box := bounding_box(highest > 0, _MARGIN):
@@ -124,7 +127,8 @@ class LabelModel:
             evidence += table[:, vote]
         highest = votes.max(0)
         prior = np.log(self.prior, dtype=np.float32).reshape(-1, *[1] * highest.ndim)
-        posterior = special.softmax(evidence + prior, 0) * (highest >= 0)
+        sole = np.equal.outer(np.arange(len(prior)), highest)
+        posterior = np.where((votes >= 0).sum(0) > 1, special.softmax(evidence + prior, 0), sole)
         disputed = ((votes >= 0) & (votes != highest)).any(0)
         scores = ndimage.gaussian_filter(evidence, [0, *_EVIDENCE_BLUR * scale])[:, disputed]
         neighbours = ndimage.gaussian_filter(posterior, [0, *_NEIGHBOUR_BLUR * scale])[:, disputed]
@@ -159,17 +163,10 @@ def _near_foreground(votes: np.ndarray) -> np.ndarray:
     return grow(highest > 0, np.ones(highest.ndim, int)) & (highest >= 0)
 
 
-def _present(votes: np.ndarray) -> np.ndarray:
-    """Tell which sources vote anywhere in a scan."""
-    return votes.reshape(len(votes), -1).max(1) >= 0
-
-
 def _tally(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a scan's distinct rows of votes, how many voxels have each, and which sources took part."""
-    present = _present(votes)
-    # Or a source whose scans have smaller structures would be taken to miss a part of them.
-    is_compared = _near_foreground(votes) & (present.sum() > 1)
-    rows = np.where(present, votes[:, is_compared].T, _NO_FILE)
+    present = votes.reshape(len(votes), -1).max(1) >= 0
+    rows = np.where(present, votes[:, _near_foreground(votes)].T, _NO_FILE)
     stride = len(rows) // _VOXELS_PER_SCAN + 1
     patterns, counts = np.unique(rows[::stride], axis=0, return_counts=True)
     return patterns, counts * stride, present

@@ -80,6 +80,20 @@ def test_sources_that_divide_the_scans_between_them_keep_their_labels():
     assert np.array_equal(model.fuse(scans[1]), np.eye(3)[:, large])
 
 
+def test_sources_that_each_know_one_class_keep_their_labels():
+    truth = blobs(0)
+    votes = np.stack([np.where(truth == k, k, -1) for k in range(3)])
+    assert np.array_equal(LabelModel.fit([votes], classes=3).fuse(votes), np.eye(3)[:, truth])
+
+
+def test_strokes_that_agree_with_a_mask_make_it_no_less_sure():
+    truth = blobs(2, 96)
+    votes = np.stack([truth, np.where((np.arange(96) % 6 == 0) & (truth > 0), truth, -1)])
+    model = LabelModel.fit([votes], classes=3)
+    np.testing.assert_allclose(model.fuse(votes), np.eye(3)[:, truth], atol=0.02)
+    assert model.dice[:, 1:].min() > 0.98
+
+
 def test_a_point_that_nobody_disputes_survives():
     model = LabelModel.fit([flipped(blobs(0), [0.05, 0.1, 0.2])], classes=3)
     votes = np.zeros((3, 9, 9), int)
