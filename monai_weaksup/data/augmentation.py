@@ -43,12 +43,12 @@ def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Te
     if rng.random() < 0.3:
         image = _bend_contrast(image, rng, strength)
     if is_mr and rng.random() < 0.3:
-        field = torch.from_numpy(rng.normal(0, 0.15, (1, len(image), 3, 3, 3))).float().exp()
+        field = _like(image, rng.normal(0, 0.15, (1, len(image), 3, 3, 3))).exp()
         image = (image - _DARKEST) * _stretch(field, image) + _DARKEST
     if rng.random() < 0.15:
         image = _coarsen(image, axis=int(rng.integers(plan.thick_slices, 3)), factor=rng.uniform(1.5, 3.5))
     if rng.random() < 0.2:
-        noise = torch.from_numpy(rng.standard_normal(image.shape, np.float32))
+        noise = _like(image, rng.standard_normal(image.shape, np.float32))
         image = image + rng.uniform(0, 0.35) * noise
     return image * np.exp(rng.normal(0, 0.12 * strength)) + rng.normal(0, 0.15 * strength)
 
@@ -64,6 +64,10 @@ def _coarsen(image: Tensor, *, axis: int, factor: float) -> Tensor:
     shape = list(image.shape[1:])
     shape[axis] = max(round(shape[axis] / factor), 1)
     return _stretch(F.interpolate(image[None], shape, mode="area"), image)
+
+
+def _like(image: Tensor, values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values).float().to(image.device, non_blocking=True)
 
 
 def _stretch(small: Tensor, like: Tensor) -> Tensor:

@@ -28,3 +28,9 @@ def test_inpainting_scores_only_the_holes_inside_the_scan():
     assert (shown != guide).float().mean() == pytest.approx(0.5, abs=0.1)
     loss = task.loss(torch.zeros(2, 16, 12, 12, 12), {"guide": guide, "mask": mask}, shown)
     torch.testing.assert_close(loss, guide[(shown != guide) & mask].mean())
+
+
+@pytest.mark.parametrize("task", [SimCLR, Inpainting])
+def test_views_are_made_on_the_patches_device(task):
+    images = torch.empty(2, 1, 16, 16, 16, device="meta")
+    assert task(Plan()).view(images, np.random.default_rng(0)).is_meta
