@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monai_weaksup.data.case_audit import CaseAudit, Content, audit_case
+from monai_weaksup.data.case_audit import CaseAudit, audit_case
+from monai_weaksup.data.case_facts import Content
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.data.findings import Finding, Level, merge_findings

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_weaksup.losses.context import Context, Term, at_least_single
+from monai_weaksup.losses.context import Context, Term
+from monai_weaksup.ops.precision import at_least_single
 
 _MEMORY = 0.95  # Of the running confidences, per call.
 

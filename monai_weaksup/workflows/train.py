@@ -18,11 +18,12 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
 from monai_weaksup.bundle.ancestors import read_ancestor
+from monai_weaksup.bundle.destination import check_destination
 from monai_weaksup.bundle.files import (
+    METADATA,
     check_format,
     copy_files,
     copy_template,
-    refuse_stale,
     run_folder,
     write_plan,
 )
@@ -43,7 +44,7 @@ from monai_weaksup.data.split import hold_out_patients
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.engines.methods.catalogue import Ancestor
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.workflows.budget import check_budget, steps_until
 from monai_weaksup.workflows.check import check_before_training
@@ -192,20 +193,14 @@ def _deliver(run: UnfinishedRun, out: Path, overwrite: bool) -> None:
 
 
 def _check_destination(out: Path, run: UnfinishedRun, overwrite: bool) -> None:
-    if not out.exists() or run.is_being_delivered or (out.is_dir() and not _holds_files(out)):
+    if run.is_being_delivered:
         return
-    try:
-        check_format(out)
-    except InputError as error:
-        raise InputError(f"{out} already exists and is not a model of ours. Choose another place.") from error
-    refuse_existing([out], overwrite)
-    refuse_stale(out)
-
-
-def _holds_files(folder: Path) -> bool:
-    """Tell whether there is more than hidden files and empty folders, which a killed copy may leave."""
-    entries = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return any(not path.is_dir() or _holds_files(path) for path in entries)
+    if (out / METADATA).exists():
+        try:
+            check_format(out)
+        except InputError as error:
+            raise InputError(f"{out} exists and is not a model of ours. Choose another place.") from error
+    check_destination(out, overwrite)
 
 
 def _open(bundle: Path, plan: Plan, options: dict[str, Any]) -> ConfigWorkflow:

@@ -19,7 +19,7 @@ from monai_weaksup.engines.ranks import unwrapped
 from monai_weaksup.losses import Context
 
 PRETRAINING_SHARE = 0.2
-"""The share of the steps that a pre-training task takes by default."""
+"""The share of the steps that a pre-training task takes."""
 
 _CROPS = 16
 _EMBEDDING = 64
@@ -31,12 +31,11 @@ class Pretraining(TrainingMethod, ABC):
 
     Args:
         layer: That layer's name.
-        until: The progress at which the objective takes over.
     """
 
-    def __init__(self, layer: str, until: float) -> None:
+    def __init__(self, layer: str) -> None:
         super().__init__()
-        self.layer, self.until = layer, until
+        self.layer = layer
 
     @abstractmethod
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
@@ -50,7 +49,7 @@ class Pretraining(TrainingMethod, ABC):
         self._listen = unwrapped(trainer.network).get_submodule(self.layer).register_forward_hook
 
     def prepare(self, batch: Batch) -> Batch:
-        if batch["progress"] >= self.until:
+        if batch["progress"] >= PRETRAINING_SHARE:
             return batch
         features: list[Tensor] = []
 
@@ -76,11 +75,10 @@ class SimCLR(Pretraining):
     Args:
         plan: Describes the `DynUNet`.
         temperature: Divides the cosines between views.
-        until: The progress at which the objective takes over.
     """
 
-    def __init__(self, plan: Plan, *, temperature: float = 0.2, until: float = PRETRAINING_SHARE) -> None:
-        super().__init__("bottleneck", until)
+    def __init__(self, plan: Plan, *, temperature: float = 0.2) -> None:
+        super().__init__("bottleneck")
         self.plan, self.temperature, width = plan, temperature, plan.filters[-1]
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _EMBEDDING))
 
@@ -106,11 +104,10 @@ class Inpainting(Pretraining):
     Args:
         plan: Describes the `DynUNet`.
         hidden: The share of the blocks that is cut out.
-        until: The progress at which the objective takes over.
     """
 
-    def __init__(self, plan: Plan, *, hidden: float = 0.5, until: float = PRETRAINING_SHARE) -> None:
-        super().__init__(f"upsamples.{len(plan.filters) - 2}", until)
+    def __init__(self, plan: Plan, *, hidden: float = 0.5) -> None:
+        super().__init__(f"upsamples.{len(plan.filters) - 2}")
         self.hidden, self.head = hidden, nn.Conv3d(plan.filters[0], plan.channels, 1)
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
