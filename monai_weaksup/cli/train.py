@@ -53,7 +53,7 @@ def train(
             started=started,
         )
     patch, spacing = ("x".join(f"{x:.3g}" for x in sizes) for sizes in (plan.patch_size, plan.spacing))
-    print(f"Trained for {plan.steps} steps of {plan.batch_size} patches of {patch} voxels at {spacing} mm.")
+    print(f"Trained for {plan.steps} steps on patches of {patch} voxels at {spacing} mm.")
     if plan.methods:
         print(f"Methods: {', '.join(plan.methods)}.")
     from monai_weaksup.workflows.training_report import find_report
