@@ -14,4 +14,8 @@ def test_logits_kept_in_half_precision_give_the_same_prediction(model, phantoms,
         assert loaded.inferer(exact["image"][None], loaded.network).dtype == torch.float16
     lean = loaded.predict(scan)
     assert np.mean(lean["pred"].numpy() == exact["pred"].numpy()) > 0.999
-    np.testing.assert_allclose(lean["probabilities"], exact["probabilities"], atol=0.05)
+    # Rounding may tip a tied voxel into an island, whose class is then ruled out altogether.
+    both = np.stack([lean["probabilities"].numpy(), exact["probabilities"].numpy()])
+    is_decided = both.max(1).min(0) > 0.55
+    assert is_decided.mean() > 0.98
+    np.testing.assert_allclose(*both[:, :, is_decided], atol=0.05)
