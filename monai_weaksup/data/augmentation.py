@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.ops.transfer import send
 
 _DARKEST = -2.0  # About where zero signal lies after normalisation. A bias field multiplies from there.
 
@@ -43,12 +44,12 @@ def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Te
     if rng.random() < 0.3:
         image = _bend_contrast(image, rng, strength)
     if is_mr and rng.random() < 0.3:
-        field = _like(image, rng.normal(0, 0.15, (1, len(image), 3, 3, 3))).exp()
+        field = send(rng.normal(0, 0.15, (1, len(image), 3, 3, 3)), image.device, torch.float32).exp()
         image = (image - _DARKEST) * _stretch(field, image) + _DARKEST
     if rng.random() < 0.15:
         image = _coarsen(image, axis=int(rng.integers(plan.thick_slices, 3)), factor=rng.uniform(1.5, 3.5))
     if rng.random() < 0.2:
-        noise = _like(image, rng.standard_normal(image.shape, np.float32))
+        noise = send(rng.standard_normal(image.shape, np.float32), image.device)
         image = image + rng.uniform(0, 0.35) * noise
     return image * np.exp(rng.normal(0, 0.12 * strength)) + rng.normal(0, 0.15 * strength)
 
@@ -64,10 +65,6 @@ def _coarsen(image: Tensor, *, axis: int, factor: float) -> Tensor:
     shape = list(image.shape[1:])
     shape[axis] = max(round(shape[axis] / factor), 1)
     return _stretch(F.interpolate(image[None], shape, mode="area"), image)
-
-
-def _like(image: Tensor, values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values).float().to(image.device, non_blocking=True)
 
 
 def _stretch(small: Tensor, like: Tensor) -> Tensor:

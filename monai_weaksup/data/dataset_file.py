@@ -60,6 +60,11 @@ class DatasetSpec:
     channels: tuple[str, ...] = ()
     methods: MethodChoice = field(default_factory=MethodChoice)
 
+    @property
+    def volume_priors(self) -> dict[str, list[float]]:
+        """The smallest and largest volume in mL of the classes that state them, as a plan stores it."""
+        return {name: list(prior.volume_ml) for name, prior in self.priors.items() if prior.volume_ml}
+
 
 def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | None = None) -> DatasetSpec:
     """Read a dataset file and find the files that it names, without reading their voxels.

@@ -108,7 +108,7 @@ def make_plan(
         steps=steps,
         seed=seed,
         methods=methods,
-        volume_priors={name: list(p.volume_ml) for name, p in dataset.priors.items() if p.volume_ml},
+        volume_priors=dataset.volume_priors,
     )
     return inherit_plan(plan, source=source, teacher=teacher)
 

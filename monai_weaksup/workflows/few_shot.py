@@ -95,7 +95,7 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
         class_values=list(dataset.classes.values),
         channel_endings=list(dataset.channels) or None,
         ct_window=facts.ct_window and list(source.ct_window or facts.ct_window),
-        volume_priors={name: list(p.volume_ml) for name, p in dataset.priors.items() if p.volume_ml},
+        volume_priors=dataset.volume_priors,
         methods=(),
         single_structures=(),
         profile=None,

@@ -38,8 +38,7 @@ class UnfinishedRun:
     """
 
     def __init__(self, out: Path, dataset: DatasetSpec, options: object) -> None:
-        files = [file.stat() for case in dataset.cases for file in case.files]
-        stamps = [(file.st_size, file.st_mtime_ns) for file in files]
+        stamps = [stamp for case in dataset.cases for stamp in case.stamps]
         self._out, self._all = out, unfinished_folder(out)
         own = self._all / fingerprint(dataset, stamps, options)
         self._plan, self._history = own / "plan.json", own / "history.pt"

@@ -19,6 +19,7 @@ from torch.nn import functional as F
 
 from monai_weaksup.data.augmentation import random_pose
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.ops.transfer import send
 
 Perturbation = Callable[[Tensor, Tensor, np.random.Generator], Tensor]
 """Takes unannotated patches, as many annotated ones to mix in, and a generator. Returns the former."""
@@ -71,7 +72,7 @@ class Mixing:
                 return mixer.apply(both)[: len(layers)]
         # Its weights stay on the CPU, so it mixes an identity matrix there.
         weights = mixer.apply(torch.eye(len(both))[..., None, None]).flatten(1)[: len(layers)]
-        return torch.tensordot(weights.to(both.device, non_blocking=True), both, 1)
+        return torch.tensordot(send(weights, both.device), both, 1)
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,6 @@ def zoom(layers: Tensor, factor: float, plan: Plan) -> Tensor:
 
 def _resample(layers: Tensor, sources: np.ndarray) -> Tensor:
     """Interpolate linearly, given where each knot comes from: `(B, 3, 5, 5, 5)`, from -1 to 1."""
-    coarse = torch.from_numpy(sources[:, ::-1].astype(np.float32)).to(layers.device, non_blocking=True)
+    coarse = send(sources[:, ::-1].astype(np.float32), layers.device)
     grid = F.interpolate(coarse, layers.shape[2:], mode="trilinear", align_corners=True)
     return F.grid_sample(layers, grid.movedim(1, -1), align_corners=True)

@@ -17,6 +17,7 @@ from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.methods.perturbations import Deformation, box
 from monai_weaksup.engines.ranks import unwrapped
 from monai_weaksup.losses import Context
+from monai_weaksup.ops.transfer import send
 
 PRETRAINING_SHARE = 0.2
 """The share of the steps that a pre-training task takes."""
@@ -111,8 +112,8 @@ class Inpainting(Pretraining):
         self.hidden, self.head = hidden, nn.Conv3d(plan.filters[0], plan.channels, 1)
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
-        kept = torch.from_numpy(rng.random((len(images), 1, *[_HOLES_ACROSS] * 3)) >= self.hidden)
-        return images * F.interpolate(kept.to(images, non_blocking=True), images.shape[2:])
+        kept = rng.random((len(images), 1, *[_HOLES_ACROSS] * 3)) >= self.hidden
+        return images * F.interpolate(send(kept, images.device, images.dtype), images.shape[2:])
 
     def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
         holes = (shown == 0) & patches["mask"]

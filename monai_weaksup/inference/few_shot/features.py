@@ -15,6 +15,7 @@ from monai_weaksup.data.plan import Plan
 from monai_weaksup.inference.few_shot.network import PrototypeNetwork
 from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.ops.devices import autocast, channels_last
+from monai_weaksup.ops.precision import without_autocast
 
 Head = Callable[[Tensor], Tensor]
 """Turns embedded features `(..., E)` into logits `(..., K)`."""
@@ -41,7 +42,7 @@ class Features:
 
         def predict(window: Tensor) -> Tensor:
             maps = self.network.feature_maps(window)
-            with torch.autocast(window.device.type, enabled=False):  # Logits are differences of large sums.
+            with without_autocast(window.device):  # Logits are differences of large sums.
                 logits = head(self.network.embed(maps))
             return (logits - logits.amax(-1, keepdim=True)).movedim(-1, 1)  # Half precision holds these.
 
