@@ -17,7 +17,7 @@ from monai_weaksup.data.findings import Finding, Level
 from monai_weaksup.data.hints import settle_hints
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
-from monai_weaksup.data.store import prepare_image
+from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.data.strokes import is_thin, resampling_damage
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_grid

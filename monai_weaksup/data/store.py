@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from monai_weaksup import __version__
 from monai_weaksup.data.annotations import read_case_image
 from monai_weaksup.data.cases import UNLABELLED, Bound, Case, Classes
 from monai_weaksup.data.hints import read_hints
-from monai_weaksup.data.intensity import normalise
-from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.preparation import preparation_settings, prepare_image
 from monai_weaksup.data.raters import Raters, learn_raters
 from monai_weaksup.data.sketch import sketch_labels
 from monai_weaksup.data.structures import count_pieces
 from monai_weaksup.data.supervision import learn_bounds
-from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, atomic_path
+from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.jit import run_tasks
 
-_MOST_VOXELS = 2**30
 _ANCHORS_PER_CLASS = 256
 _BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
 _BOUND = list(zip(Bound._fields, ("U16", "i8", "i8", "f8", "f8"), strict=True))
@@ -97,8 +92,7 @@ class CaseStore(Sequence[PreparedCase]):
     def folders(self) -> list[Path]:
         """Where each case is kept. The name changes with anything that shapes the case."""
         rated = _digest([(case, case.stamps) for case in self.cases if case.raters])
-        preparation = (self.plan.axes, tuple(self.plan.spacing), tuple(self.plan.ct_window or ()))
-        shared = (__version__, self.classes, preparation, self.learnt, rated)
+        shared = (__version__, self.classes, preparation_settings(self.plan), self.learnt, rated)
         return [self._folder / _digest((case, case.stamps, shared)) for case in self.cases]
 
     def __len__(self) -> int:
@@ -139,23 +133,6 @@ class CaseStore(Sequence[PreparedCase]):
         for array in arrays:
             array.flags.writeable = False  # Mapped or not, so that Numba compiles for one type.
         return PreparedCase(*arrays)
-
-
-def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor, Layout]:
-    """Reorient, resample and normalise a scan, the same way for training and for prediction.
-
-    Raises:
-        InputError: The scan, which the message calls `name`, has the wrong channels or is too large.
-    """
-    if len(scan.data) != plan.channels:
-        raise InputError(f"{name} has {len(scan.data)} image channels, but the model takes {plan.channels}.")
-    layout = Layout.of(scan.grid, plan)
-    if math.prod(layout.shape) > _MOST_VOXELS:
-        raise InputError(
-            f"{name} would have {math.prod(layout.shape):,} voxels at the model's {plan.spacing} mm, "
-            f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
-        )
-    return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
 
 
 def prepare_case(

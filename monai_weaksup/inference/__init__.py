@@ -3,12 +3,8 @@
 from monai_weaksup.inference.adaptation import Adaptation, AdaptiveInferer
 from monai_weaksup.inference.few_shot import FewShotInferer, PrototypeNetwork
 from monai_weaksup.inference.inferer import VolumeInferer
-from monai_weaksup.inference.transforms import (
-    LoadImageVolumed,
-    PrepareImaged,
-    RestoreLabelsd,
-    SaveImageVolumed,
-)
+from monai_weaksup.inference.saving import SaveImageVolumed
+from monai_weaksup.inference.transforms import LoadImageVolumed, PrepareImaged, RestoreLabelsd
 
 __all__ = [
     "Adaptation",

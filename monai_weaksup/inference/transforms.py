@@ -1,4 +1,4 @@
-"""The dictionary transforms between a scan's file and its prediction's file.
+"""The dictionary transforms between a scan's file and its label map.
 
 MONAI Deploy brings its own reader and writer, and removes the transforms whose names contain `LoadImage` or
 `SaveImage`. So reading and writing are steps of their own, named to match. It passes dictionaries only to
@@ -18,24 +18,11 @@ from monai.transforms import MapTransform
 
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
-from monai_weaksup.data.store import prepare_image
-from monai_weaksup.errors import InputError
+from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.inference.islands import drop_islands
-from monai_weaksup.io import (
-    Format,
-    Grid,
-    Volume,
-    read_image,
-    refuse_existing,
-    require_format,
-    require_writable,
-    scan_name,
-    write_labels,
-    write_volume,
-)
+from monai_weaksup.io import Grid, Volume, read_image
 
-_FILE = "filename_or_obj"
-_SUFFIXES = {"nifti": ".nii.gz", "seg.nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
+FILE_KEY = "filename_or_obj"
 
 
 class LoadImageVolumed(MapTransform):
@@ -52,7 +39,7 @@ class LoadImageVolumed(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan = read_image(Path(data["image"]), channels=self.channels)
-        meta = {_FILE: str(data["image"])}
+        meta = {FILE_KEY: str(data["image"])}
         return {**data, "image": MetaTensor(scan.data, affine=torch.from_numpy(scan.affine), meta=meta)}
 
 
@@ -69,9 +56,9 @@ class PrepareImaged(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image = data["image"]
         scan = Volume(image.as_tensor().float().reshape(-1, *image.shape[-3:]).numpy(), image.affine.numpy())
-        name = image.meta.get(_FILE, "The scan")
+        name = image.meta.get(FILE_KEY, "The scan")
         prepared, layout = prepare_image(scan, self.plan, name)
-        meta = {_FILE: name, "scan_shape": np.array(scan.grid.shape), "scan_affine": scan.affine}
+        meta = {FILE_KEY: name, "scan_shape": np.array(scan.grid.shape), "scan_affine": scan.affine}
         return {**data, "image": MetaTensor(prepared, affine=torch.from_numpy(layout.grid.affine), meta=meta)}
 
 
@@ -119,64 +106,6 @@ class RestoreLabelsd(MapTransform):
         return {**data, **{key: MetaTensor(value, affine=affine) for key, value in restored.items()}}
 
 
-class SaveImageVolumed(MapTransform):
-    """Write `pred` under its scan's name, and any `probabilities` as NIfTI in a folder of that name.
-
-    Args:
-        output_dir: The folder to write to.
-        overwrite: Replace existing predictions. A scan itself is never replaced.
-        format: `"nifti"`, `"seg.nrrd"` for 3D Slicer, or `"dicom-seg"` for scans that are DICOM.
-        plan: Names the classes, which every format but NIfTI needs.
-
-    Raises:
-        InputError: The format is unknown, or lacks the plan.
-    """
-
-    def __init__(
-        self, output_dir: Path | str, overwrite: bool = False, format: str = "nifti", plan: Plan | None = None
-    ) -> None:
-        super().__init__("pred")
-        if format not in _SUFFIXES:
-            raise InputError(f"The format must be one of {', '.join(_SUFFIXES)}, but is '{format}'.")
-        if format != "nifti" and plan is None:
-            raise InputError(f"The format {format} holds the classes' names, so it needs `plan`.")
-        self.output_dir, self.overwrite, self.format = Path(output_dir), overwrite, format
-        self.names = dict(zip(plan.class_values, plan.class_names, strict=True)) if plan else {}
-
-    def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
-        paths = self.paths_for(Path(data["image"].meta[_FILE]), probabilities="probabilities" in data)
-        refuse_existing(paths.values(), self.overwrite)
-        self.write(data, paths)
-        return data
-
-    def write(self, data: Mapping[str, Any], paths: Mapping[str, Path]) -> None:
-        """Write those outputs that have a path, replacing any file there."""
-        scan = Path(data["image"].meta[_FILE])
-        if "pred" in paths:
-            write_labels(paths["pred"], as_volume(data["pred"][0]), like=scan, names=self.names)
-        if "probabilities" in paths:
-            write_volume(paths["probabilities"], as_volume(data["probabilities"]), like=scan)
-
-    def paths_for(self, scan: Path, *, probabilities: bool) -> dict[str, Path]:
-        """Return where each output of `scan` goes.
-
-        Raises:
-            InputError: One of those files is the scan itself, or the scan does not allow the format.
-        """
-        paths = {"pred": self.output_dir / _file_name(scan, self.format)}
-        if probabilities:
-            paths["probabilities"] = self.output_dir / "probabilities" / _file_name(scan, "nifti")
-        require_writable(paths["pred"], like=scan)
-        if any(path.exists() and path.samefile(scan) for path in paths.values()):
-            raise InputError(f"{scan} would be replaced by its own prediction. Choose another output folder.")
-        return paths
-
-
 def as_volume(tensor: MetaTensor) -> Volume:
     """Return a tensor's values with its affine, without a copy if it is on the CPU."""
     return Volume(tensor.numpy(), tensor.affine.numpy())
-
-
-def _file_name(scan: Path, format: str) -> str:
-    keeps_name = format == "nifti" and require_format(scan) is Format.NIFTI
-    return scan.name if keeps_name else scan_name(scan) + _SUFFIXES[format]
