@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_weaksup.data.cases import Box
+from monai_weaksup.data.voxel_sample import sample_voxels
 from monai_weaksup.io import Grid, Volume
 
 PERCENTILES = (0.5, 25, 50, 75, 99.5)
@@ -63,7 +64,7 @@ class CaseFacts:
 def measure_case(content: Content, classes: int) -> CaseFacts:
     """Return the facts of a case whose labels have this many classes."""
     grey, labels = content.image.data[0].ravel(), content.labels.data.ravel()
-    sample = grey[:: len(grey) // _SAMPLED_VOXELS | 1].astype(float)  # An even stride could skip columns.
+    sample = sample_voxels(grey, _SAMPLED_VOXELS).astype(float)
     painted = np.flatnonzero(labels > 0)
     voxels = np.bincount(labels[painted], minlength=classes)
     with np.errstate(invalid="ignore", divide="ignore"):

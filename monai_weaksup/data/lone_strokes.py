@@ -9,6 +9,7 @@ import numpy as np
 
 from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, Classes
 from monai_weaksup.data.class_names import find_class, markup_name, name_key, without_counter
+from monai_weaksup.data.voxel_sample import most_common
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, Stroke, read_labels, read_markups, read_segmentation, require_format
 
@@ -93,7 +94,7 @@ def read_palette(path: Path, case: str, unlabelled: int | None) -> Palette:
         return Palette(path, dict(sorted(segments.values())), 0, is_named=True)
     labels = read_labels(path).data.ravel()
     if unlabelled is None:
-        unlabelled = int(np.median(labels[:: len(labels) // 10_007 + 1]))
+        unlabelled = most_common(labels)
     painted = labels[labels != unlabelled]
     values = np.unique(painted).tolist()
     if len(values) > _MOST_VALUES or not all(0 <= value <= MAX_LABEL_VALUE for value in values):

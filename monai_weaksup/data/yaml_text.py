@@ -6,12 +6,14 @@ from typing import Any
 
 import yaml
 
+from monai_weaksup.io.documents import BoundedLoader
+
 
 def load_yaml(text: bytes | str) -> Any:
     """Return a document with every value as text, so that a class `no` is not a boolean.
 
     Raises:
-        yaml.YAMLError: It is not YAML, or repeats a key.
+        yaml.YAMLError: It is not YAML, repeats a key, or is beyond the limits on size and nesting.
     """
     return yaml.load(text, _TextLoader)
 
@@ -20,10 +22,12 @@ def describe_syntax_error(error: yaml.YAMLError) -> str:
     """Say in a clause what `load_yaml` found wrong."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"invalid YAML on line {error.problem_mark.line + 1}: {error.problem}"
+    if isinstance(error, yaml.MarkedYAMLError):
+        return f"invalid YAML: {error.problem}"
     return f"expected a YAML file in UTF-8 ({str(error).splitlines()[0]})"
 
 
-class _TextLoader(yaml.BaseLoader):
+class _TextLoader(BoundedLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         seen = set()

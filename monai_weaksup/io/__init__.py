@@ -3,6 +3,7 @@
 from monai_weaksup.io.channels import channel_paths, numbered_channels
 from monai_weaksup.io.checks import MAX_VOXELS
 from monai_weaksup.io.dicom.identity import referenced_series, scan_attribute
+from monai_weaksup.io.documents import load_json, read_config, read_document, read_json
 from monai_weaksup.io.formats import Format, require_format, scan_name
 from monai_weaksup.io.markups import Region, Stroke, read_markups, write_boxes, write_points
 from monai_weaksup.io.outputs import atomic_path, refuse_existing
@@ -33,11 +34,15 @@ __all__ = [
     "find_annotations",
     "find_masks",
     "find_scans",
+    "load_json",
     "match_name",
     "numbered_channels",
     "read_channels",
+    "read_config",
+    "read_document",
     "read_grid",
     "read_image",
+    "read_json",
     "read_labels",
     "read_markups",
     "read_segment_names",

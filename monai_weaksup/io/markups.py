@@ -13,6 +13,7 @@ from nibabel.affines import apply_affine, from_matvec
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.checks import explain_failure
+from monai_weaksup.io.documents import read_document, read_json
 from monai_weaksup.io.outputs import atomic_path
 from monai_weaksup.io.volume import LPS_TO_RAS, Grid
 
@@ -60,7 +61,7 @@ def read_markups(path: Path) -> list[Stroke | Region]:
     """
     with explain_failure(path, "a Slicer markups file", LookupError, TypeError, AttributeError, csv.Error):
         is_table = path.suffix.lower() == ".fcsv"
-        markups = [_read_fcsv(path)] if is_table else json.loads(path.read_bytes())["markups"]
+        markups = [_read_fcsv(path)] if is_table else read_json(path)["markups"]
         return [mark for markup in markups for mark in _parse(path, markup)]
 
 
@@ -117,7 +118,7 @@ def _roi(name: str, grid: Grid) -> dict[str, Any]:
 
 def _read_fcsv(path: Path) -> dict[str, Any]:
     """Return a table of points as the markup that a JSON file would hold."""
-    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(", ")]
+    lines = [line for line in read_document(path).decode("utf-8-sig").splitlines() if line.strip(", ")]
     if not lines:
         raise ValueError("it is empty")
     comments = (line.lstrip("#").partition("=") for line in lines if line.startswith("#"))

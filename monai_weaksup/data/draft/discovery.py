@@ -15,6 +15,7 @@ import numpy as np
 from monai_weaksup.data.cases import AnnotationSource
 from monai_weaksup.data.masks import read_mask
 from monai_weaksup.data.pairing import make_cases
+from monai_weaksup.data.voxel_sample import sample_voxels
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, find_scans, match_name, read_labels, read_segment_names, scan_name
 from monai_weaksup.io.formats import file_format, list_folder
@@ -122,7 +123,7 @@ def _is_label_map(path: Path) -> bool:
         return False
     try:
         values = read_labels(path).data.ravel()
-        return len(np.unique(values[:: len(values) // 100_003 | 1])) <= _FEW_VALUES or bool(read_mask(path))
+        return len(np.unique(sample_voxels(values, 100_000))) <= _FEW_VALUES or bool(read_mask(path))
     except InputError:
         return False
 

@@ -14,6 +14,7 @@ import numpy as np
 from monai_weaksup.data.class_names import markup_name
 from monai_weaksup.data.draft.discovery import Pairing
 from monai_weaksup.data.strokes import is_thin
+from monai_weaksup.data.voxel_sample import most_common
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, read_labels, read_markups, read_segment_names, require_format
 
@@ -78,7 +79,7 @@ def _read(pairing: Pairing) -> Source:
                 continue
             labels, segments = read_labels(file).data, read_segment_names(file)
             # A segmentation may be cropped to its segments, and what it lacks is still 0.
-            filler = 0 if segments is not None else _most_common(labels.ravel())
+            filler = 0 if segments is not None else most_common(labels)
             for value, name in (segments or {}).items():
                 source.names.setdefault(name, value)
             if segments is None:
@@ -88,8 +89,3 @@ def _read(pairing: Pairing) -> Source:
     if fillers:
         source.filler, source.are_strokes = fillers.most_common(1)[0][0], 2 * sum(thin) > len(thin)
     return source
-
-
-def _most_common(values: np.ndarray) -> int:
-    found, counts = np.unique(values[:: len(values) // 10_007 | 1], return_counts=True)
-    return int(found[counts.argmax()])
