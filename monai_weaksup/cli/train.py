@@ -59,4 +59,4 @@ def train(
     from monai_weaksup.workflows.training_report import find_report
 
     report, scores = find_report(out)
-    print(*scores, plain(f"Model: {out}\nReport: {report}"), sep="\n")
+    print(*map(plain, scores), plain(f"Model: {out}\nReport: {report}"), sep="\n")

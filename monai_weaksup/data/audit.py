@@ -15,6 +15,7 @@ from monai_weaksup.data.case_facts import Content
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.data.findings import Finding, Level, merge_findings
+from monai_weaksup.data.missing_classes import decide_missing
 from monai_weaksup.data.outliers import find_outliers
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.supervision import missing_supervision
@@ -31,11 +32,13 @@ class Audit:
         cases: The training cases, then the validation cases, each with its own findings.
         general: The findings that concern no one case.
         plan: What training would do, going by the cases that can be read. None if there are none.
+        decisions: The notes among `general` that say how the data set was understood.
     """
 
     cases: Sequence[CaseAudit]
     general: Sequence[Finding]
     plan: Plan | None
+    decisions: Sequence[Finding] = ()
 
     def at(self, level: Level) -> list[Finding]:
         """Return all findings of one level."""
@@ -118,7 +121,8 @@ def audit_dataset(
         unannotated.update(unannotated_cases(dataset, plan) if plan else ())
     except InputError as error:
         general.append(Finding("error", str(error)))
-    return Audit(_compare(entries, dataset, plan, unannotated), general, plan)
+    decisions = list(_missing_classes(dataset))
+    return Audit(_compare(entries, dataset, plan, unannotated), [*general, *decisions], plan, decisions)
 
 
 def _has_error(entry: CaseAudit) -> bool:
@@ -147,6 +151,12 @@ def _unsupervised_classes(dataset: DatasetSpec, entries: Sequence[CaseAudit]) ->
         marked, boxed = np.array([(case.voxels > 0, case.boxes > 0) for case in facts]).swapaxes(0, 1)
         for message in missing_supervision(dataset.classes, [e.case for e in training], marked, boxed):
             yield Finding("error", f"{dataset.path}: {message}")
+
+
+def _missing_classes(dataset: DatasetSpec) -> Iterator[Finding]:
+    for decision in decide_missing(dataset.cases, dataset.classes):
+        names = tuple(case.name for case in decision.cases)
+        yield Finding("note", decision.describe(dataset.classes), names)
 
 
 def _shared_patients(dataset: DatasetSpec) -> Iterator[Finding]:

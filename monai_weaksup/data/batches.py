@@ -28,8 +28,8 @@ class TrainingBatches(Dataset):
 
     A batch depends on the plan's seed and its index alone, not on workers or on earlier batches. Every
     patch holds a label. The keys are `image` (augmented), `guide` (the same before its intensities were
-    changed), `case` (the index in `data`), and `label`, `propagated`, `unknown` and `mask`, as `Context`
-    describes them.
+    changed), `case` (the index in `data`), and `label`, `propagated`, `unknown`, `undrawn` and `mask`,
+    as `Context` describes them. The fewer cases have a class drawn, the more often each of them is shown.
 
     With bounds or boxes there are also `affine`, `bounds`, `whole`, `trust` and `boxes`. Most constraints
     hold only for a whole structure, so one step in `period` then shows a whole scan instead of patches.
@@ -64,6 +64,7 @@ class TrainingBatches(Dataset):
         self.unannotated = CaseStore(unannotated, classes, plan, cache_dir)
         self.rank, self.period = rank, 1
         self._usable: list[int] = []
+        self._chances: np.ndarray | None = None
         self._constrained: list[int] = []
 
     def __len__(self) -> int:
@@ -78,14 +79,16 @@ class TrainingBatches(Dataset):
             cases = [self.store[int(indices[0])]]
             views = [whole_view(cases[0].annotation.shape, self.plan, rng)]
         else:
-            indices = rng.choice(self._usable, self.plan.batch_size)
+            indices = rng.choice(self._usable, self.plan.batch_size, p=self._chances)
             cases = [self.store[int(index)] for index in indices]
             views = [patch_view(case, self.plan, rng) for case in cases]
         items = [self._draw(case, view, rng) for case, view in zip(cases, views, strict=True)]
         batch = _stack(items)
         batch["case"] = torch.from_numpy(indices)
-        if not batch["unknown"].any():
-            del batch["unknown"]  # Spares the losses a second softmax.
+        batch["undrawn"] = torch.from_numpy(self.store.undrawn[indices]) & batch["unknown"]
+        for key in ("unknown", "undrawn"):
+            if not batch[key].any():
+                del batch[key]  # Spares the losses a second softmax.
         if self.plan.needs_unannotated and not is_whole:
             batch["unannotated"] = _stack([self._draw_unannotated(example, rng) for example in cases])
         return batch | (constraint_targets(cases, views) if self.is_constrained else {})
@@ -113,6 +116,8 @@ class TrainingBatches(Dataset):
             raise InputError("\n".join(messages))
         self.unannotated.prepare(on_case)
         self._usable, self._constrained = (np.flatnonzero(kind).tolist() for kind in (anchored, constrained))
+        if self.store.undrawn.any():
+            self._chances = _balanced_chances(~self.store.undrawn[self._usable, 1:])
         if self._constrained:  # Whole scans get at most about half of the time.
             whole = min(voxels[self._constrained].mean(), most_whole_voxels(self.plan))
             self.period = 1 + math.ceil(whole / self.plan.batch_size / math.prod(self.plan.patch_size))
@@ -134,6 +139,12 @@ class TrainingBatches(Dataset):
         case = self.store[-index - 1] if index < 0 else self.unannotated[index]
         item = self._draw(case, matching_view(case.annotation.shape, example, self.plan, rng), rng)
         return {key: item[key] for key in ("image", "guide", "mask")}
+
+
+def _balanced_chances(teaches: np.ndarray) -> np.ndarray:
+    """Return each case's chance if a class is picked first, and then a case that `teaches` it."""
+    chances = (teaches / teaches.sum(axis=0).clip(min=1)).sum(axis=1)
+    return chances / chances.sum()
 
 
 def _stack(items: Sequence[dict[str, Tensor]]) -> dict[str, Any]:

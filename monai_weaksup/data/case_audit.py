@@ -122,16 +122,15 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
     elif facts.is_full_mask and is_thin(content.labels.data > 0):
         cause = "It counts as a full mask, but looks like strokes, so all that is unpainted is background."
         yield "warning", f"{cause} If it is strokes, set 'unlabelled' to the value of unpainted voxels."
-    elif facts.is_full_mask and lacking:
-        yield "note", f"Its full mask has no {lacking}, which counts as absent."
-    elif case.annotations and lacking:
+    elif case.annotations and lacking and not facts.is_full_mask:
         yield "note", f"Nothing in it is marked as {lacking}."
 
 
 def _against_bounds(case: Case, facts: CaseFacts, classes: Classes) -> Iterator[_Remark]:
     for channel in range(1, len(classes)) if facts.is_full_mask else ():
         least, most = range_of(case.bounds, "volume", channel)
-        if not least <= (volume_ml := facts.voxels[channel] * facts.grid.voxel_ml) <= most:
+        volume_ml = facts.voxels[channel] * facts.grid.voxel_ml
+        if volume_ml > 0 and not least <= volume_ml <= most:  # `decide_missing` judges a class it lacks.
             mask = f"Its full mask has {volume_ml:.3g} mL of '{classes.names[channel]}'"
             yield "warning", f"{mask}, whose volume is said to be {max(least, 0):g} to {most:g} mL."
 

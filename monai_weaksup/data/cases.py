@@ -28,11 +28,14 @@ class Classes:
         names: The name of each channel.
         values: Each channel's value in a predicted label map, which is 0 for the background.
         painted_background: The value of background strokes in annotations, if there are any.
+        if_missing: Pairs of a class's name and what the dataset file says of an annotation that lacks it:
+            `"absent"` or `"not_drawn"`.
     """
 
     names: tuple[str, ...]
     values: tuple[int, ...]
     painted_background: int | None = None
+    if_missing: tuple[tuple[str, str], ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)

@@ -86,7 +86,10 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
         )
         foreground = content.foreground
         classes = Classes(
-            (BACKGROUND, *foreground), (0, *foreground.values()), content.classes.get(BACKGROUND)
+            (BACKGROUND, *foreground),
+            (0, *foreground.values()),
+            content.classes.get(BACKGROUND),
+            tuple(content.if_missing.items()),
         )
         table = _locate(content.descriptors, location.parent) if content.descriptors else None
         everyone = with_patients([*cases, *validation], content.patients)

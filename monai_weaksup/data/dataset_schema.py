@@ -17,7 +17,7 @@ from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.priors import Prior
-from monai_weaksup.data.sections import Section
+from monai_weaksup.data.sections import Section, suggest
 
 Modality = Literal["mr", "ct"]
 
@@ -36,6 +36,9 @@ def _as_source(value: Any) -> Any:
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Texts = Annotated[list[_Text], BeforeValidator(_as_list), Field(min_length=1)]
+_Meaning = Annotated[
+    Literal["absent", "not_drawn"], BeforeValidator(lambda value: re.sub("[ -]", "_", str(value).lower()))
+]
 _ClassValue = Annotated[int, Field(ge=0, le=MAX_LABEL_VALUE)]
 _Unlabelled = Annotated[
     Annotated[int, Field(ge=-(2**15), le=MAX_LABEL_VALUE)] | None, BeforeValidator(_parse_none)
@@ -69,6 +72,7 @@ class DatasetFile(Section):
     descriptors: _Text | None = None
     classes: dict[_Text, _ClassValue]
     unlabelled: _Unlabelled = None
+    if_missing: dict[_Text, _Meaning] = Field(default_factory=dict)
     priors: Annotated[dict[_Text, Prior], BeforeValidator(lambda value: _parse_none(value) or {})] = Field(
         default_factory=dict
     )
@@ -129,6 +133,13 @@ class DatasetFile(Section):
         if set(names.values()) <= {BACKGROUND}:
             raise ValueError("at least one class besides the background is needed")
         return {name: value for value, name in names.items()}
+
+    @model_validator(mode="after")
+    def _check_if_missing(self) -> DatasetFile:
+        for name in self.if_missing:
+            if name not in self.foreground:
+                raise ValueError(f"if_missing: '{name}' is no class. {suggest(name, self.foreground)}")
+        return self
 
     @model_validator(mode="after")
     def _require_supervision(self) -> DatasetFile:

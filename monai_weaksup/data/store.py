@@ -14,6 +14,7 @@ from monai_weaksup import __version__
 from monai_weaksup.data.annotations import read_case_image
 from monai_weaksup.data.cases import UNLABELLED, Bound, Case, Classes
 from monai_weaksup.data.hints import read_hints
+from monai_weaksup.data.missing_classes import undrawn_classes
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.preparation import preparation_settings, prepare_image
 from monai_weaksup.data.raters import Raters, learn_raters
@@ -89,11 +90,17 @@ class CaseStore(Sequence[PreparedCase]):
         return learn_bounds(self.cases, self.classes)
 
     @cached_property
+    def undrawn(self) -> np.ndarray:
+        """Whether each class is in each case's scan but not in its annotation, `(cases, channels)`."""
+        return undrawn_classes(self.cases, self.classes)
+
+    @cached_property
     def folders(self) -> list[Path]:
         """Where each case is kept. The name changes with anything that shapes the case."""
         rated = _digest([(case, case.stamps) for case in self.cases if case.raters])
         shared = (__version__, self.classes, preparation_settings(self.plan), self.learnt, rated)
-        return [self._folder / _digest((case, case.stamps, shared)) for case in self.cases]
+        cases = zip(self.cases, self.undrawn.tolist(), strict=True)
+        return [self._folder / _digest((case, case.stamps, undrawn, shared)) for case, undrawn in cases]
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -116,7 +123,9 @@ class CaseStore(Sequence[PreparedCase]):
 
         def prepare_one(index: int) -> None:
             if not self.folders[index].exists():
-                case = prepare_case(self.cases[index], self.classes, self.plan, self.learnt, raters)
+                case = prepare_case(
+                    self.cases[index], self.classes, self.plan, self.learnt, raters, self.undrawn[index]
+                )
                 with atomic_path(self.folders[index]) as folder:
                     folder.mkdir()
                     for name, array in case._asdict().items():
@@ -136,9 +145,17 @@ class CaseStore(Sequence[PreparedCase]):
 
 
 def prepare_case(
-    case: Case, classes: Classes, plan: Plan, learnt: Sequence[Bound] = (), raters: Raters | None = None
+    case: Case,
+    classes: Classes,
+    plan: Plan,
+    learnt: Sequence[Bound] = (),
+    raters: Raters | None = None,
+    undrawn: np.ndarray | None = None,
 ) -> PreparedCase:
-    """Read a case onto the network's grid, and derive what its hints imply. `read_hints` takes `learnt`."""
+    """Read a case onto the network's grid, and derive what its hints imply.
+
+    `read_hints` takes `learnt`, and `undrawn` is the case's row of `undrawn_classes`.
+    """
     image, layout = prepare_image(read_case_image(case), plan, case.image)
     soft, fused = _fuse(raters.fuse(case, layout.grid)) if raters and case.raters else (_NO_RATERS, None)
     hints = read_hints(case, classes, layout.grid, learnt, fused)
@@ -146,7 +163,9 @@ def prepare_case(
     propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
     if not case.is_supervised:
         propagated = annotation
-    elif annotation.min() < 0:
+    elif annotation.min() >= 0:
+        known = known if undrawn is None else ~undrawn
+    else:
         propagated, completed, cores, known, trust = sketch_labels(image.numpy(), hints)
         is_sketched = known & ~(hints.marked & hints.marked[0])
         anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)

@@ -74,6 +74,8 @@ class Context:
             bound: `(B, K, n, 2)`, or `(K, 2)` for one number that is the same for all items.
         whole: True for each class that an item is sure to hold all of, `(B, K)`.
         boxes: Bounding boxes. Keep them on the CPU, which works out their geometry.
+        undrawn: True for each `unknown` class that may even lie under what is annotated, `(B, K)`, such as an
+            organ that a full mask leaves out.
     """
 
     logits: Tensor
@@ -89,6 +91,7 @@ class Context:
     bounds: Mapping[str, Tensor] | None = None
     whole: Tensor | None = None
     boxes: Boxes | None = None
+    undrawn: Tensor | None = None
     # Not `cached_property`, whose lock before Python 3.12 splits the graph of `torch.compile`.
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -127,6 +130,23 @@ class Context:
         other = copy.copy(self)
         other.target = target
         return other
+
+    def marginal(self, labels: Tensor, left_out: Tensor | None) -> Context:
+        """Return a context with `labels` as its target, in which left-out classes count for any label.
+
+        This is the marginal loss of Shi et al. (2021): a voxel's probabilities of the classes that are true
+        in `left_out`, `(B, K)`, are added to that of its label.
+        """
+        if left_out is None:
+            other = self.with_target(labels)
+            other.undrawn = None
+            return other
+        logs = self.log_probabilities
+        left_out = left_out.bool().view(*logs.shape[:2], *[1] * (logs.ndim - 2))
+        named = torch.zeros_like(logs, dtype=torch.bool).scatter_(1, labels.long().clamp(min=0), True)
+        never = torch.finfo(logs.dtype).min / 2  # Not -inf, whose products with zero would be NaN.
+        pooled = logs.masked_fill(~(named | left_out), never).logsumexp(1, keepdim=True)
+        return Context(torch.where(named, pooled, logs.masked_fill(left_out, never)), target=labels)
 
 
 class Term(nn.Module, ABC):

@@ -22,17 +22,25 @@ class PartialLoss(Term):
         super().__init__()
         self.ignore_index = ignore_index
 
-    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+    def forward(self, logits: Tensor, target: Tensor, undrawn: Tensor | None = None) -> Tensor:
         """Return the loss as a scalar, which is a differentiable zero if nothing is labelled.
 
         Args:
             logits: Network output, `(B, K, *spatial)`.
             target: Class indices `(B, 1, *spatial)`, or probabilities `(B, K, *spatial)` that are all
                 zero on unlabelled voxels.
+            undrawn: True for each class that an item's class indices leave out although it may be there,
+                `(B, K)`. Predicting such a class costs nothing.
         """
-        return self.evaluate(Context(logits, target=target))
+        return self.evaluate(Context(logits, target=target, undrawn=undrawn))
 
     def evaluate(self, context: Context) -> Tensor:
+        if context.undrawn is not None:
+            target = self.target_of(context)
+            if target.is_floating_point():
+                raise ValueError("`undrawn` needs class indices as the `target`, but got probabilities.")
+            context = context.marginal(target.masked_fill(target == self.ignore_index, 0), context.undrawn)
+            context = context.with_target(target)
         return self.from_sums(self.sums(context).sum(0))
 
     @abstractmethod

@@ -42,7 +42,7 @@ class ImpliedBackgroundLoss(Term):
 
     def evaluate(self, context: Context) -> Tensor:
         labels = self.require(context.propagated, "propagated")
-        return self.cross_entropy.evaluate(_scored_against(context, torch.where(labels == 0, 0, -1)))
+        return self.cross_entropy.evaluate(context.marginal(torch.where(labels == 0, 0, -1), context.unknown))
 
 
 class PropagatedLabelLoss(Term):
@@ -68,7 +68,7 @@ class PropagatedLabelLoss(Term):
         return self.evaluate(Context(logits, propagated=propagated, unknown=unknown))
 
     def evaluate(self, context: Context) -> Tensor:
-        scored = _scored_against(context, self.require(context.propagated, "propagated"))
+        scored = context.marginal(self.require(context.propagated, "propagated"), context.unknown)
         if context.trust is None:
             return self.cross_entropy.evaluate(scored) + self.dice.evaluate(scored)
         trust = send(context.trust, context.logits.device, scored.log_probabilities.dtype)
@@ -77,15 +77,3 @@ class PropagatedLabelLoss(Term):
             loss.from_sums((alike * loss.sums(scored)).sum(1)) for loss in (self.cross_entropy, self.dice)
         )
         return ((1 - (1 - trust) * _FADE(context.progress)) * (entropy + dice)).mean()
-
-
-def _scored_against(context: Context, labels: Tensor) -> Context:
-    """Return a context with `labels` as its target, and unknown classes counted for each voxel's label."""
-    if context.unknown is None:
-        return context.with_target(labels)
-    logs = context.log_probabilities
-    unknown = context.unknown.bool().view(*logs.shape[:2], *[1] * (logs.ndim - 2))
-    named = torch.zeros_like(logs, dtype=torch.bool).scatter_(1, labels.long().clamp(min=0), True)
-    never = torch.finfo(logs.dtype).min / 2  # Not -inf, whose products with zero would be NaN.
-    pooled = logs.masked_fill(~(named | unknown), never).logsumexp(1, keepdim=True)
-    return Context(torch.where(named, pooled, logs.masked_fill(unknown, never)), target=labels)

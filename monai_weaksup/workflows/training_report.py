@@ -14,6 +14,7 @@ from monai_weaksup.bundle import Model, run_folder
 from monai_weaksup.data import Case, DatasetSpec, Plan
 from monai_weaksup.data.audit import Audit
 from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.missing_classes import undrawn_classes
 from monai_weaksup.data.raters import learn_raters
 from monai_weaksup.data.suspects import FEWEST_CASES
 from monai_weaksup.engines.handlers import TermHistory
@@ -28,6 +29,7 @@ from monai_weaksup.workflows.validation import Validation, try_case
 
 REPORT = "report.html"
 SCORES = "validation.json"
+NOTES = "notes.txt"
 
 _MOST_EXAMPLES = 6
 _EXAMPLE_SECONDS = 1.0
@@ -66,10 +68,12 @@ def write_training_report(
     """
     model, folder, scored = Model(root, device=device), run_folder(root), bool(dataset.validation)
     cases = dataset.validation or _examples(audit, model.plan, history.seconds / model.plan.steps)
+    undrawn = undrawn_classes(cases, dataset.classes, dataset.cases)
     outcomes, failures = [], []
     for done, case in enumerate(cases, start=1):
+        left_out = np.flatnonzero(undrawn[done - 1]).tolist()
         try:
-            outcomes.append(try_case(model, case, dataset.classes, scored=scored))
+            outcomes.append(try_case(model, case, dataset.classes, scored=scored, undrawn=left_out))
         except InputError as error:  # The model is finished, and one file must not hide that.
             failures.append(str(error))
             warnings.warn(f"The report leaves out {case.name}: {error}", stacklevel=2)
@@ -83,6 +87,12 @@ def write_training_report(
     if scored:
         with atomic_path(folder / SCORES) as temporary:
             temporary.write_text(json.dumps(validation.to_json(), indent=2) + "\n", "utf-8")
+    notes = [decision.message for decision in audit.decisions]
+    for name, count in zip(dataset.classes.names, undrawn.sum(axis=0), strict=True):
+        if scored and count:
+            notes.append(f"'{name}' is not scored in {count} of the validation cases, where it is not drawn.")
+    with atomic_path(folder / NOTES) as temporary:
+        temporary.write_text("".join(f"{note}\n" for note in notes), "utf-8")
     write_page(
         folder / REPORT,
         "training.html",
@@ -94,6 +104,7 @@ def write_training_report(
         training_seconds=history.seconds,
         curves=[plot_curve(name, values) for name, values in history.curves.items()],
         validation=validation,
+        notes=notes,
         failures=failures,
         suspects=_read_suspects(folder),
         suspects_file=SUSPECTS,
@@ -103,13 +114,13 @@ def write_training_report(
 
 
 def find_report(root: Path) -> tuple[Path, list[str]]:
-    """Return the page of a bundle's training, and the sentences that sum up its validation and suspects."""
+    """Return the page of a bundle's training, and sentences on its data, validation and suspects."""
     folder = run_folder(root)
     scores = json.loads((folder / SCORES).read_bytes())["summary"] if (folder / SCORES).exists() else []
     if count := len({row["case"] for row in _read_suspects(folder) or ()}):
         cases = f"{count} case{'s' * (count > 1)}"
         scores.append(f"The annotations of {cases} are probably wrong. The report lists them.")
-    return folder / REPORT, scores
+    return folder / REPORT, [*(folder / NOTES).read_text("utf-8").splitlines(), *scores]
 
 
 def _read_suspects(folder: Path) -> list[dict[str, str]] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -95,8 +95,12 @@ class Validation:
         }
 
 
-def try_case(model: Model, case: Case, classes: Classes, *, scored: bool) -> Outcome:
+def try_case(
+    model: Model, case: Case, classes: Classes, *, scored: bool, undrawn: Collection[int] = ()
+) -> Outcome:
     """Predict a case, draw it beside its annotation, and compare the two if it is to be `scored`.
+
+    The `undrawn` channels are in the scan but not in the annotation, so they get no score.
 
     Raises:
         InputError: One of its files is unusable.
@@ -114,7 +118,8 @@ def try_case(model: Model, case: Case, classes: Classes, *, scored: bool) -> Out
     pictures = [take_picture(view, image, annotated, boxes, title="Annotation")] if is_marked else []
     pictures.append(take_picture(view, image, predicted, title="Prediction"))
     volumes_ml = measure_volumes(values, model.plan)
-    scores, agreement = _compare(predicted, annotated.data, classes) if scored else ({}, {})
+    drawn_only = Volume(np.where(np.isin(predicted.data, list(undrawn)), 0, predicted.data), predicted.affine)
+    scores, agreement = _compare(drawn_only, annotated.data, classes) if scored else ({}, {})
     return Outcome(case.name, pictures, volumes_ml, flag_volumes(volumes_ml, model.plan), scores, agreement)
 
 

@@ -56,7 +56,9 @@ def test_an_edited_annotation_is_prepared_again(make_dataset):
 def test_a_class_is_unknown_in_strokes_that_leave_it_out_and_absent_from_a_full_mask(make_dataset):
     image, strokes = sparse_case()
     cases = [sparse_case((1, 2)), (image, strokes), (image, strokes.clip(min=0))]
-    batches = batches_of(make_dataset(cases, classes="{background: 0, a: 1, b: 2}"))
+    batches = batches_of(
+        make_dataset(cases, classes="{background: 0, a: 1, b: 2}", extra="if_missing: {b: absent}")
+    )
     batches.prepare()
     unknown = [(~case.known).tolist() for case in batches.store]
     assert unknown == [[False] * 3, [False, False, True], [False] * 3]

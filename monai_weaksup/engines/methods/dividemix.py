@@ -66,7 +66,10 @@ class DivideMix(TrainingMethod):
         if context.progress < _WARM_UP or context.target is None:
             return rest(context)
         predicted = context.logits.detach().max(1, keepdim=True).indices  # Far faster than `argmax` on a CPU.
-        self._record(batch["case"], _count(context.target, predicted, self.tally.shape[1]))
+        counts = _count(context.target, predicted, self.tally.shape[1])
+        if context.undrawn is not None:  # Finding an organ that nobody drew is no disagreement.
+            counts = counts.masked_fill(context.undrawn[..., None], 0)
+        self._record(batch["case"], counts)
         if not self._has_suspects:
             return rest(context)
         suspect = self.suspect[batch["case"]]

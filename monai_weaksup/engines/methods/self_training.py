@@ -11,7 +11,7 @@ import torch
 from ignite.engine import Events
 from torch import Tensor
 
-from monai_weaksup.data import Plan
+from monai_weaksup.data import UNLABELLED, Plan
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.methods.perturbations import Perturbation
 from monai_weaksup.engines.methods.teacher import Teacher
@@ -107,4 +107,6 @@ def _sure_targets(batch: Batch, classes: int) -> Tensor:
     labels = batch["propagated"]
     if "unknown" in batch:  # A class that was left out may be anywhere but under a stroke.
         labels = torch.where(batch["unknown"].any(1).view(-1, 1, 1, 1, 1), batch["label"], labels)
+    if "undrawn" in batch:  # One that was not drawn may be under the annotated background too.
+        labels = labels.masked_fill(batch["undrawn"].any(1).view(-1, 1, 1, 1, 1) & (labels == 0), UNLABELLED)
     return (labels == torch.arange(classes, device=labels.device).view(-1, 1, 1, 1)).float()
