@@ -157,6 +157,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             target=batch.get("label"),
             propagated=batch.get("propagated"),
             unknown=batch.get("unknown"),
+            undrawn=batch.get("undrawn"),
             mask=batch.get("mask"),
             spacing=self.plan.spacing,
             progress=progress,
