@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
-import json
 import sys
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,14 +26,15 @@ from monai_weaksup.data import Plan
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import LoadImageVolumed
+from monai_weaksup.io import read_config, read_json
 
-_bundle_packages = {"scripts"}  # The top-level names that bundles have imported from their own folders.
+_bundle_modules: dict[str, ModuleType] = {}  # What the last bundle left in `sys.modules`.
 
 
 def is_foreign(root: Path) -> bool:
     """Tell whether `root` has the metadata of a MONAI bundle that is not one of ours."""
     try:
-        metadata = json.loads((root / METADATA).read_bytes())
+        metadata = read_json(root / METADATA)
     except (OSError, ValueError):
         return False
     return isinstance(metadata, dict) and "weaksup_format" not in metadata
@@ -50,9 +53,14 @@ def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) ->
         InputError: The inference config is missing or cannot be built, or the metadata names no classes.
     """
     path, config = inference_config(root), ConfigParser()
+    warnings.warn(
+        f"{root} is a bundle from elsewhere. Its configs and scripts are code, which runs with your "
+        "permissions, so open only bundles that you trust.",
+        stacklevel=3,
+    )
     try:
-        config.read_config(path)
-        config.read_meta(root / METADATA)
+        config.read_config(read_config(path))
+        config.read_meta(read_json(root / METADATA))
         config.update({"bundle_root": str(root), "device": device})
         with _importable(root):
             network_id = "network_def" if "network_def" in config else "network"
@@ -80,10 +88,17 @@ def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) ->
 
 @contextmanager
 def _importable(root: Path) -> Iterator[None]:
-    """Let a config name the code in its bundle's `scripts`, as it can when it is run from that folder."""
-    for name in [name for name in sys.modules if name.partition(".")[0] in _bundle_packages]:
-        del sys.modules[name]  # It is the code of another bundle, or of this one before an edit.
-    known, was_off = set(sys.modules), sys.dont_write_bytecode
+    """Let a config name the code in its bundle's `scripts`, as it can when it is run from that folder.
+
+    The caller's own packages of the same names are set aside meanwhile. The bundle's stay loaded, for any
+    imports that they make later, unless they would hide one of the caller's.
+    """
+    for name, module in _bundle_modules.items():
+        if sys.modules.get(name) is module:
+            del sys.modules[name]  # It is the code of another bundle, or of this one before an edit.
+    packages = {path.relative_to(root).parts[0].removesuffix(".py") for path in root.rglob("*.py")}
+    callers = {name for name in packages if name in sys.modules or (name.isidentifier() and find_spec(name))}
+    set_aside, was_off = _unload(callers), sys.dont_write_bytecode
     sys.path.insert(0, str(root))
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()
@@ -92,13 +107,24 @@ def _importable(root: Path) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = was_off
         sys.path.remove(str(root))
-        _bundle_packages.update((sys.modules.keys() - known) & {path.stem for path in root.iterdir()})
+        _unload(callers)
+        _bundle_modules.clear()
+        _bundle_modules.update(_loaded(packages))
+        sys.modules.update(set_aside)
+
+
+def _loaded(packages: Container[str]) -> dict[str, ModuleType]:
+    return {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in packages}
+
+
+def _unload(packages: Container[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in _loaded(packages)}
 
 
 def declared_channels(root: Path) -> tuple[int, list[str]]:
     """Return the number of input channels, and a name for each output channel."""
     try:
-        formats = json.loads((root / METADATA).read_bytes())["network_data_format"]
+        formats = read_json(root / METADATA)["network_data_format"]
         image, output = (next(iter(formats[side].values())) for side in ("inputs", "outputs"))
         names, count = output.get("channel_def", {}), output["num_channels"]
         first = 1 if count == 1 and "1" in names else 0  # A lone channel is often listed after a background.

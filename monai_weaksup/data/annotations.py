@@ -12,7 +12,14 @@ from monai_weaksup.data.class_names import require_class
 from monai_weaksup.data.label_mapping import map_labels
 from monai_weaksup.data.label_model import majority_vote
 from monai_weaksup.data.markups import draw_markups, read_boxes
-from monai_weaksup.data.placement import corners_in, crop_grid, overlap, require_same_place, voxel_transform
+from monai_weaksup.data.placement import (
+    align,
+    corners_in,
+    crop_grid,
+    overlap,
+    require_geometry,
+    voxel_transform,
+)
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Format,
@@ -95,11 +102,12 @@ def _read_source(source: AnnotationSource, case: Case, classes: Classes, image: 
     if segmentation := read_segmentation(source.path, scan=image):
         if not segmentation.segments:
             return Volume(np.full(image.shape, _blank(source), np.int16), image.affine)
-        require_same_place(source.path, segmentation.grid, case.image, image)
-        channels = _flatten(segmentation, source, classes)
+        require_geometry(source.path, segmentation.grid, case.image, image)
+        channels = align(source.path, _flatten(segmentation, source, classes), case.image, image)
     else:
         stored = read_labels(source.path)
-        require_same_place(source.path, stored.grid, case.image, image)
+        require_geometry(source.path, stored.grid, case.image, image)
+        stored = align(source.path, stored, case.image, image)
         channels = Volume(_decode(stored.data, source, classes), stored.affine)
     if count := _count_outside(channels, _painted(channels.data, source), image):
         raise InputError(

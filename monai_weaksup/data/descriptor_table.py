@@ -13,7 +13,7 @@ from monai_weaksup.data.cases import Bound, Classes
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import atomic_path
+from monai_weaksup.io import atomic_path, read_document
 
 COLUMNS = {
     "volume_ml": ("volume", 0),
@@ -92,7 +92,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is larger than the limit of {_MOST_BYTES >> 20} MB for a table.")
-        text = path.read_bytes().decode("utf-8-sig")
+        text = read_document(path).decode("utf-8-sig")
         delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]

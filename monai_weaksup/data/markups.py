@@ -33,10 +33,11 @@ def read_boxes(case: Case, classes: Classes) -> list[Box]:
         channel = _channel(path, region, case, classes)
         if channel == 0:
             raise InputError(f"{path} has a box around the background. Draw boxes around structures only.")
-        as_voxel = Grid((1, 1, 1), region.affine @ from_matvec(np.eye(3), np.full(3, 0.5)))
+        affine = np.linalg.solve(image.to_slicer, region.affine)
+        as_voxel = Grid((1, 1, 1), affine @ from_matvec(np.eye(3), np.full(3, 0.5)))
         if overlap(as_voxel, image) is None:
             raise _misplaced(path, f"a box of '{classes.names[channel]}'", case)
-        boxes.append(Box(channel, region.affine))
+        boxes.append(Box(channel, affine))
     return boxes
 
 
@@ -51,7 +52,7 @@ def draw_markups(path: Path, case: Case, classes: Classes, image: Grid) -> Volum
     strokes = (mark for mark in read_markups(path) if isinstance(mark, Stroke))
     channels = [(_channel(path, stroke, case, classes), stroke.points) for stroke in strokes]
     for channel, points in sorted(channels, key=lambda item: item[0] > 0):  # Background overrides nothing.
-        corners = apply_affine(np.linalg.inv(image.affine), points)
+        corners = apply_affine(np.linalg.inv(image.placements[0]), points)
         if np.any(np.abs(corners - last / 2) > last / 2 + 0.5 + _EDGE_TOLERANCE):
             raise _misplaced(path, f"a point of '{classes.names[channel]}'", case)
         drawn[tuple(np.rint(_sample_lines(corners)).clip(0, last).astype(int).T)] = channel

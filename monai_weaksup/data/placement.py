@@ -6,16 +6,26 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from monai_weaksup.io import Grid
-from monai_weaksup.io.alignment import Box, corners_in, overlap, require_same_place, voxel_transform
+from monai_weaksup.io.alignment import (
+    Box,
+    align,
+    corners_in,
+    overlap,
+    require_geometry,
+    require_same_place,
+    voxel_transform,
+)
 
 __all__ = [
     "Box",
+    "align",
     "bounding_box",
     "corners_in",
     "crop_grid",
     "extend_grid",
     "grow",
     "overlap",
+    "require_geometry",
     "require_same_place",
     "slice_axis",
     "voxel_transform",

@@ -12,6 +12,7 @@ from monai_weaksup.data.placement import bounding_box, grow, voxel_transform
 from monai_weaksup.io import Volume
 
 _SOLID_SHARE = 0.03  # Even a wall three voxels thick has a third of its voxels inside.
+_CLEAR_EDGE = 1.0  # In standard deviations, between the voxels under a mark and those beside it.
 _CHUNK_VOXELS = 2**20  # Bounds the size of temporary index arrays.
 
 
@@ -34,6 +35,33 @@ def is_thin(mask: np.ndarray) -> bool:
         return False
     inside = ~grow(~mask[box], np.ones(3, int))
     return bool(np.count_nonzero(inside) < _SOLID_SHARE * np.count_nonzero(mask[box]))
+
+
+def looks_like_strokes(labels: np.ndarray, image: np.ndarray) -> bool:
+    """Tell whether marks are thin and lie within tissue. A mask of a vessel or a wall ends at its edges.
+
+    Args:
+        labels: `(X, Y, Z)`, positive where something is marked.
+        image: The scan on that grid, `(C, X, Y, Z)`.
+    """
+    marked = labels > 0
+    if not is_thin(marked):
+        return False
+    within_tissue = sum(
+        np.count_nonzero(labels == value)
+        for value in np.unique(labels[marked])
+        if _edge_contrast(labels == value, image) < _CLEAR_EDGE
+    )
+    return bool(within_tissue > np.count_nonzero(marked) / 2)
+
+
+def _edge_contrast(mask: np.ndarray, image: np.ndarray) -> float:
+    """Return how far the voxels of a mask differ from their neighbours, in the channel that shows it best."""
+    box = bounding_box(mask, margin=1) or ()
+    mask, image = mask[box], image[(slice(None), *box)]
+    under, beside = image[:, mask], image[:, grow(mask, np.ones(3, int)) & ~mask]
+    deviation = np.sqrt((under.var(axis=1) + beside.var(axis=1)) / 2).clip(min=np.finfo(np.float32).tiny)
+    return float(np.max(np.abs(under.mean(axis=1) - beside.mean(axis=1)) / deviation.astype(float)))
 
 
 def resampling_damage(before: Volume, after: Volume, classes: int, *, first: int = 0) -> Damage:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_weaksup.errors import InputError
-from monai_weaksup.io.alignment import require_same_place, voxel_transform
+from monai_weaksup.io.alignment import align, voxel_transform
 from monai_weaksup.io.formats import scan_name
 from monai_weaksup.io.volume import Volume
 
@@ -51,8 +51,10 @@ def channel_paths(first: Path, channels: Sequence[str] | None = None) -> list[Pa
     if not name.endswith(channels[0]):
         raise InputError(f"{first} is no first channel: its name does not end in '{channels[0]}'.")
     paths = [_renamed(first, channels[0], ending) for ending in channels]
-    for path in itertools.filterfalse(Path.exists, paths):
-        raise InputError(f"{path} does not exist, but each scan has the channels {', '.join(channels)}.")
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(
+            f"{missing[0]} does not exist, but each scan has the channels {', '.join(channels)}."
+        )
     return paths
 
 
@@ -93,8 +95,8 @@ def stack_channels(paths: Sequence[Path], volumes: Sequence[Volume]) -> Volume:
 
     grid = volumes[0].grid
     channels = list(volumes[0].data)
-    for path, volume in zip(paths[1:], volumes[1:], strict=True):
-        require_same_place(path, volume.grid, paths[0], grid)
+    for path, stored in zip(paths[1:], volumes[1:], strict=True):
+        volume = align(path, stored, paths[0], grid)
         transform = voxel_transform(grid, volume.grid)
         if np.allclose(transform, np.rint(transform), rtol=0, atol=1e-4):
             transform = np.rint(transform)  # The rounding in a header is no reason to interpolate.
@@ -113,7 +115,7 @@ def stack_channels(paths: Sequence[Path], volumes: Sequence[Volume]) -> Volume:
                 values, transform, output_shape=grid.shape, order=1, mode="nearest"
             )
             channels.append(np.where(inside, moved, values.min()))
-    return Volume(np.stack(channels), grid.affine)
+    return Volume(np.stack(channels), grid.affine, grid.shown_at)
 
 
 def _renamed(path: Path, ending: str, other: str) -> Path:

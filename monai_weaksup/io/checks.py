@@ -22,7 +22,14 @@ _LABEL_TOLERANCE = 0.01
 @contextmanager
 def explain_failure(path: Path, kind: str, *failures: type[Exception]) -> Iterator[None]:
     """Turn the usual errors of a parser, and its own `failures`, into an `InputError` that names the file."""
-    expected: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, OverflowError, *failures)
+    expected: tuple[type[Exception], ...] = (
+        OSError,
+        EOFError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+        *failures,
+    )
     try:
         with np.errstate(over="ignore", invalid="ignore"):  # What is not finite gets its own message.
             yield
@@ -31,7 +38,9 @@ def explain_failure(path: Path, kind: str, *failures: type[Exception]) -> Iterat
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except MemoryError as error:
-        raise InputError(f"{path} does not fit in this computer's memory.") from error
+        raise InputError(
+            f"{path} does not fit in this computer's memory. Crop it, or close other programs."
+        ) from error
     except expected as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(f"{path} is truncated, corrupt or not {kind} ({cause.rstrip('.')}).") from error
@@ -57,6 +66,26 @@ def require_finite(path: Path, data: np.ndarray) -> None:
     """Refuse NaN and infinity."""
     if count := data.size - np.count_nonzero(np.isfinite(data)):
         raise InputError(f"{path} has NaN or infinite values in {count:,} of its voxels. Replace them.")
+
+
+def fill_padding(path: Path, channel: np.ndarray) -> None:
+    """Replace the NaN around a field of view by the lowest value in it, and refuse any other."""
+    if np.isfinite(channel).all():
+        return
+    from scipy import ndimage
+
+    missing = np.isnan(channel)
+    if missing.all():
+        raise InputError(f"{path} has a channel that is NaN in all its voxels.")
+    channel[missing] = np.nanmin(channel)
+    require_finite(path, channel)
+    missing = missing.squeeze()
+    enclosed = missing & ndimage.binary_fill_holes(~missing, np.ones((3,) * missing.ndim))
+    if enclosed.any():
+        raise InputError(
+            f"{path} has NaN in {np.count_nonzero(enclosed):,} voxels inside its field of view. "
+            "Replace them. Only NaN that reaches the edge of a scan counts as padding."
+        )
 
 
 def whole_numbers(path: Path, labels: np.ndarray) -> np.ndarray:

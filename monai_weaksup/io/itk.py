@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,19 +15,34 @@ import numpy as np
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.checks import explain_failure, refuse_time_series, require_sane_header
 from monai_weaksup.io.formats import Format, split_suffix
-from monai_weaksup.io.volume import LPS_TO_RAS, Grid, Volume
+from monai_weaksup.io.itk_header import read_text_header, state_unit
+from monai_weaksup.io.units import mm_per_unit
+from monai_weaksup.io.volume import LPS_TO_RAS, Grid, Volume, disputed_grid
 
 if TYPE_CHECKING:
     from SimpleITK import ImageFileReader
 
 # Slicer's sequences, multi-volumes and diffusion scans are stored like channels, but for these keys.
 _SERIES_KEY = re.compile(r"axis \d index type|MultiVolume\.NumberOfFrames|DWMRI_b-value")
-_DATA_FILE = re.compile(rb"^(?:ElementDataFile *=|data ?file:) *(.+?)\s*$", re.MULTILINE)
+# Only Slicer's earliest segmentations have this key. Their first voxel is not at their origin.
+_EARLY_EXTENT = "Segmentation_Extent"
+_EXTENT_OFFSET = "Segmentation_ReferenceImageExtentOffset"
 
 
 def read_grid(path: Path) -> Grid:
     """Read where the voxels lie."""
-    return _grid(_open(path))
+    reader = _open(path)
+    _require_voxels(path, reader, verify=False)
+    return _grid(path, reader)
+
+
+def read_unit(path: Path) -> str:
+    """Read the unit of the lengths in a header."""
+    with _explain_failure(path):
+        units = read_text_header(path).units[:3]
+        if len(set(map(mm_per_unit, units))) > 1:
+            raise InputError(f"{path} has axes in different units ({', '.join(units)}). Save it in mm.")
+    return units[0] if units else "mm"
 
 
 def read_fields(path: Path) -> dict[str, str]:
@@ -43,16 +56,20 @@ def read_volume(path: Path, dtype: type | None) -> Volume:
     import SimpleITK
 
     reader = _open(path)
-    grid = _grid(reader)
+    grid = _grid(path, reader)
+    # ITK returns garbage where a MetaImage fails to inflate.
+    _require_voxels(path, reader, verify=split_suffix(path)[1] is Format.METAIMAGE)
     with _explain_failure(path):
-        if split_suffix(path)[1] is Format.METAIMAGE:
-            _verify_checksum(path)
         data = np.asarray(SimpleITK.GetArrayFromImage(reader.Execute()), dtype)
-    return Volume(data.reshape(*grid.shape[::-1], -1).T, grid.affine)
+    if reader.GetNumberOfComponents() == 1:  # Early segmentations have their layers on a fourth axis.
+        return Volume(data.reshape(-1, *grid.shape[::-1]).transpose(0, 3, 2, 1), grid.affine, grid.shown_at)
+    return Volume(data.reshape(*grid.shape[::-1], -1).T, grid.affine, grid.shown_at)
 
 
-def write_volume(path: Path, volume: Volume, fields: Mapping[str, str] | None = None) -> None:
-    """Write a volume with compression, and with `fields` in its header."""
+def write_volume(
+    path: Path, volume: Volume, fields: Mapping[str, str] | None = None, unit: str = "mm"
+) -> None:
+    """Write a volume whose affine is in `unit`, with compression, and with `fields` in its header."""
     import SimpleITK
 
     data = volume.data.reshape(-1, *volume.grid.shape)
@@ -67,6 +84,8 @@ def write_volume(path: Path, volume: Volume, fields: Mapping[str, str] | None = 
         SimpleITK.WriteImage(image, str(path), useCompression=True, imageIO=_image_io(path))
     except RuntimeError as error:
         raise OSError(_cause(error)) from error
+    if mm_per_unit(unit) != 1:
+        state_unit(path, unit)
 
 
 def detached_data(path: Path) -> list[Path]:
@@ -74,8 +93,7 @@ def detached_data(path: Path) -> list[Path]:
     if path.suffix.lower() not in {".nhdr", ".mhd"}:
         return []
     with _explain_failure(path):
-        files = [path.parent / os.fsdecode(name) for name in _DATA_FILE.findall(path.read_bytes())]
-    return [file for file in files if file.is_file()]
+        return read_text_header(path).detached_data
 
 
 def _image_io(path: Path) -> str:
@@ -87,13 +105,13 @@ def _cause(error: RuntimeError) -> str:
     return re.sub(r"^(\[nrrd\] |.*\(0x\w+\): )", "", str(error).strip().splitlines()[-1])
 
 
-def _verify_checksum(path: Path) -> None:
-    """Inflate a MetaImage's voxels if they are compressed. ITK returns garbage where that fails."""
-    with path.open("rb") as file:
-        header = b"".join(itertools.takewhile(lambda line: not _DATA_FILE.match(line), file))
-        if re.search(rb"^CompressedData *= *[Tt1]", header, re.MULTILINE):
-            packed = b"".join(map(Path.read_bytes, detached_data(path))) or file.read()
-            zlib.decompress(packed, wbits=32 + zlib.MAX_WBITS)  # With a zlib or a gzip header.
+def _require_voxels(path: Path, reader: ImageFileReader, *, verify: bool) -> None:
+    import SimpleITK
+
+    bytes_each = SimpleITK.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+    count = math.prod(reader.GetSize()) * reader.GetNumberOfComponents()
+    with _explain_failure(path):
+        read_text_header(path).require_voxels(count, bytes_each, verify=verify)
 
 
 @contextmanager
@@ -106,6 +124,8 @@ def _explain_failure(path: Path) -> Iterator[None]:
         except RuntimeError as error:
             if "number of domain axes" in str(error):
                 refuse_time_series(path, "several")
+            if re.search("bad_alloc|allocat", str(error)):
+                raise MemoryError from error
             raise ValueError(_cause(error)) from error
 
 
@@ -117,21 +137,36 @@ def _open(path: Path) -> ImageFileReader:
     reader.SetImageIO(_image_io(path))
     reader.SetFileName(str(path))
     with _explain_failure(path):
+        read_text_header(path)  # ITK would read a header of any size.
         reader.ReadImageInformation()
+        affine = _affine(reader)
     shape, channels = reader.GetSize(), reader.GetNumberOfComponents()
-    require_sane_header(path, (*shape, channels) if channels > 1 else shape, _grid(reader).affine)
+    require_sane_header(path, (*shape, channels) if channels > 1 else shape, affine)
     is_series = any(map(_SERIES_KEY.fullmatch, reader.GetMetaDataKeys()))
-    if (volumes := math.prod(shape[3:]) * (channels if is_series else 1)) > 1:
+    volumes = math.prod(shape[3:]) * (channels if is_series else 1)
+    if volumes > 1 and not reader.HasMetaDataKey(_EARLY_EXTENT):
         refuse_time_series(path, volumes)
     if reader.GetPixelID() in {SimpleITK.sitkComplexFloat32, SimpleITK.sitkComplexFloat64}:
         raise InputError(f"{path} holds complex voxels, not real numbers.")
     return reader
 
 
-def _grid(reader: ImageFileReader) -> Grid:
+def _grid(path: Path, reader: ImageFileReader) -> Grid:
+    """Return the grid in mm. ITK and its viewers take every unit for mm."""
+    shown = _affine(reader)
+    affine = np.diag([*[mm_per_unit(read_unit(path))] * 3, 1]) @ shown
+    return disputed_grid((*reader.GetSize(), 1, 1)[:3], affine, [shown, affine])
+
+
+def _affine(reader: ImageFileReader) -> np.ndarray:
     stored = reader.GetDimension()
     axes = min(stored, 3)
     affine = np.eye(4)
     affine[:axes, :axes] = (np.reshape(reader.GetDirection(), (stored, stored)) * reader.GetSpacing())[:3, :3]
     affine[:axes, 3] = reader.GetOrigin()[:3]
-    return Grid((*reader.GetSize(), 1, 1)[:3], LPS_TO_RAS @ affine)
+    if reader.HasMetaDataKey(_EARLY_EXTENT) and not reader.HasMetaDataKey(_EXTENT_OFFSET):
+        first_voxel = np.array(reader.GetMetaData(_EARLY_EXTENT).split(), int).reshape(3, 2)[:, 0]
+        affine[:3, 3] += affine[:3, :3] @ first_voxel
+        if stored == 4:  # These name no space, and are in RAS.
+            return affine
+    return LPS_TO_RAS @ affine

@@ -15,6 +15,7 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.io.checks import explain_failure
 from monai_weaksup.io.documents import read_document, read_json
 from monai_weaksup.io.outputs import atomic_path
+from monai_weaksup.io.units import mm_per_unit
 from monai_weaksup.io.volume import LPS_TO_RAS, Grid
 
 _SCHEMA = (
@@ -23,7 +24,6 @@ _SCHEMA = (
 )
 _RAS_TO_LPS = LPS_TO_RAS[:3, :3]
 _TO_RAS = {"LPS": _RAS_TO_LPS, "RAS": np.eye(3)}
-_MM_PER_UNIT = {"um": 0.001, "mm": 1, "cm": 10, "m": 1000}
 _POINTS_PER_CURVE_PIECE = 10  # As many as Slicer draws.
 _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _STATUSES = ("undefined", "preview", "defined", "missing")  # In the order of their numbers in a table.
@@ -178,11 +178,9 @@ def _parse_box(
 def _to_ras(markup: Mapping[str, Any]) -> np.ndarray:
     system, unit = markup.get("coordinateSystem", "LPS"), markup.get("coordinateUnits", "mm")
     unit = unit if isinstance(unit, str) else unit[0]  # A coded unit: its value, scheme and meaning.
-    if system not in _TO_RAS or unit not in _MM_PER_UNIT:
-        raise ValueError(
-            f"its coordinates are {system} in {unit}, not LPS or RAS in {', '.join(_MM_PER_UNIT)}"
-        )
-    return _TO_RAS[system] * _MM_PER_UNIT[unit]
+    if system not in _TO_RAS:
+        raise ValueError(f"its coordinates are {system}, not LPS or RAS")
+    return _TO_RAS[system] * mm_per_unit(unit)
 
 
 def _numbers(values: Any, *shape: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import io
 import math
 import zlib
 from pathlib import Path
@@ -16,7 +16,9 @@ from nibabel.spatialimages import HeaderDataError
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.checks import explain_failure, refuse_time_series, require_sane_header
-from monai_weaksup.io.nifti_geometry import header_at, header_like, world_affine
+from monai_weaksup.io.documents import MAX_TEXT_BYTES, read_json
+from monai_weaksup.io.nifti_geometry import header_at, header_like, world_grid
+from monai_weaksup.io.sizes import is_suspiciously_small, read_chunks, require_inflated_size, require_stored
 from monai_weaksup.io.volume import Grid, Volume
 
 # The fourth axis is time by the standard, yet it is where most tools look for probability maps.
@@ -27,21 +29,32 @@ _FAILURES = (zlib.error, ImageFileError, HeaderDataError)
 
 def read_grid(path: Path) -> Grid:
     """Read where the voxels lie."""
-    return _grid(_read_header(path))
+    header = _read_header(path)
+    _require_voxels(path, header)
+    return world_grid(header)
+
+
+def has_qform(path: Path) -> bool:
+    """Tell whether a file states a qform."""
+    return bool(_read_header(path)["qform_code"] > 0)
+
+
+def read_extensions(path: Path) -> list[str]:
+    """Read the text in a header's extensions."""
+    contents = (extension.get_content() for extension in _read_header(path).extensions)
+    return [content.decode(errors="replace") for content in contents if isinstance(content, bytes)]
 
 
 def read_volume(path: Path, dtype: type | None) -> Volume:
     """Read `(C, X, Y, Z)` with the scale factors applied, as `dtype` or else as stored."""
     header = _read_header(path)
+    _require_voxels(path, header)
     with explain_failure(path, "NIfTI", *_FAILURES), ImageOpener(str(path)) as stream:
-        # nibabel blanks the scale factors and the data offset in the header of a loaded image.
-        stored_header = type(header).from_fileobj(stream, check=False)
-        # Some writers leave the offset at 0, which would turn the header's own bytes into voxels.
-        stored_header.set_data_offset(stored_header.get_data_offset() or header.single_vox_offset)
-        data = np.asarray(ArrayProxy(stream, stored_header, mmap=False), dtype=dtype)
-        stream.read()  # gzip verifies its checksum only on reaching the end.
-    grid = _grid(header)
-    return Volume(np.moveaxis(data.reshape(*grid.shape, -1), -1, 0), grid.affine)
+        data = np.asarray(ArrayProxy(stream, header, mmap=False), dtype=dtype)
+        if _is_compressed(path):  # gzip verifies its checksum only on reaching the end.
+            require_inflated_size(read_chunks(stream.fobj), 0)
+    grid = world_grid(header)
+    return Volume(np.moveaxis(data.reshape(*grid.shape, -1), -1, 0), grid.affine, grid.shown_at)
 
 
 def write_volume(path: Path, volume: Volume, like: Path | None) -> None:
@@ -69,10 +82,8 @@ def write_volume(path: Path, volume: Volume, like: Path | None) -> None:
 def _read_header(path: Path) -> nib.Nifti1Header:
     """Read a header, and refuse it unless it describes one volume of a sane size and geometry."""
     with explain_failure(path, "NIfTI", *_FAILURES):
-        header = nib.load(path).header
-        if not isinstance(header, nib.Nifti1Header):
-            raise ImageFileError("it holds no voxel grid")
-        affine = world_affine(header)
+        header = _parse_header(path)
+        affine = world_grid(header).affine
     shape = header.get_data_shape()
     require_sane_header(path, shape, affine)
     volumes = math.prod(shape[3:4])
@@ -83,13 +94,40 @@ def _read_header(path: Path) -> nib.Nifti1Header:
     return header
 
 
-def _grid(header: nib.Nifti1Header) -> Grid:
-    return Grid((*header.get_data_shape(), 1)[:3], world_affine(header))
+def _parse_header(path: Path) -> nib.Nifti1Header:
+    """Parse what precedes the voxels. `nibabel.load` would read extensions of any size."""
+    with ImageOpener(str(path)) as stream:
+        start = stream.read(nib.Nifti2Header.sizeof_hdr)
+        kind = nib.Nifti2Header if nib.Nifti2Header.may_contain_header(start) else nib.Nifti1Header
+        if not kind.may_contain_header(start):
+            raise ImageFileError("it has no NIfTI header")
+        # Some writers leave the offset at 0, which would turn the header's own bytes into voxels.
+        offset = kind(start[: kind.sizeof_hdr], check=False).get_data_offset() or kind.single_vox_offset
+        if not 0 < offset <= MAX_TEXT_BYTES:
+            raise ValueError(f"its header is larger than the limit of {MAX_TEXT_BYTES // 2**20} MB")
+        stream.seek(0)
+        header = kind.from_fileobj(io.BytesIO(stream.read(offset)))
+    header.set_data_offset(offset)
+    return header
+
+
+def _require_voxels(path: Path, header: nib.Nifti1Header) -> None:
+    voxel_bytes = math.prod(header.get_data_shape()) * header.get_data_dtype().itemsize
+    declared, stored = header.get_data_offset() + voxel_bytes, path.stat().st_size
+    with explain_failure(path, "NIfTI", *_FAILURES):
+        require_stored(declared, stored, compressed=_is_compressed(path))
+        if is_suspiciously_small(declared, stored):
+            with ImageOpener(str(path)) as stream:
+                require_inflated_size(read_chunks(stream.fobj), declared)
+
+
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 def _declared_channels(path: Path) -> int:
     """Count the modalities of the Decathlon task that a file is part of. Those fill the fourth axis."""
     try:
-        return len(json.loads((path.absolute().parent.parent / "dataset.json").read_bytes())["modality"])
+        return len(read_json(path.absolute().parent.parent / "dataset.json")["modality"])
     except (OSError, ValueError, KeyError, TypeError):
         return 0

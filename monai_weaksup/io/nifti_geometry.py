@@ -6,6 +6,8 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 from nibabel.nifti1 import Nifti1Header
 
+from monai_weaksup.io.volume import Grid, disputed_grid, same_placement, without_shear
+
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z"),
@@ -13,36 +15,60 @@ _GEOMETRY_FIELDS = (
 )
 _SPACE_UNIT_BITS = 0b111
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # Metres and micrometres. Files that state no unit are in mm.
+_SCANNER_CODE = 1
+_ITK_SHEAR_TOLERANCE = 1e-4
 
 
-def world_affine(header: Nifti1Header) -> np.ndarray:
-    """Return the matrix from voxel indices to RAS coordinates in mm.
+def world_grid(header: Nifti1Header) -> Grid:
+    """Return where the voxels lie, which as a rule is where ITK, and so 3D Slicer and ITK-SNAP, show them.
 
-    The sform is preferred to the qform. An sform whose voxel sizes contradict `pixdim` yields to the
-    qform or, without one, is rescaled to `pixdim`. A `pixdim` of all ones is what writers leave when
-    they set none, so it contradicts nothing. A header with neither form is placed as ITK places it,
-    so that annotations made in 3D Slicer or ITK-SNAP line up.
+    The sform is believed instead where it says what ITK cannot show, such as the shear of a tilted gantry,
+    or where `pixdim` is all ones, which is what writers leave when they set none.
     """
+    shape = (*header.get_data_shape(), 1, 1)[:3]
     pixdim = header["pixdim"][1:4].astype(float)
-    sform = header.get_sform()
+    sform, qform = header.get_sform(), _qform(header)
     sizes = voxel_sizes(sform)
-    has_sform = header["sform_code"] > 0 and np.all(sizes > 0)
-    if has_sform and (np.allclose(sizes, pixdim, rtol=1e-3, atol=0) or np.all(pixdim == 1)):
-        affine = sform
-    elif header["qform_code"] > 0:
-        affine = header.get_qform()
-    elif has_sform:
-        affine = sform @ np.diag([*pixdim / sizes, 1])
+    to_mm = np.diag([*[_MM_PER_UNIT.get(int(header["xyzt_units"]) & _SPACE_UNIT_BITS, 1.0)] * 3, 1])
+    if not (header["sform_code"] > 0 and np.all(sizes > 0)):
+        return Grid(shape, to_mm @ (np.diag([*pixdim * (-1, -1, 1), 1]) if qform is None else qform))
+
+    is_preferred = qform is None or header["sform_code"] == _SCANNER_CODE
+    if qform is None or (is_preferred and not _is_sheared(sform)):
+        shown = sform @ np.diag([*pixdim / sizes, 1])
     else:
-        affine = np.diag([*pixdim * (-1, -1, 1), 1])
-    affine[:3] *= _MM_PER_UNIT.get(int(header["xyzt_units"]) & _SPACE_UNIT_BITS, 1.0)
-    return affine
+        shown = qform
+    if np.allclose(sizes, pixdim, rtol=1e-3, atol=0):
+        is_believed = is_preferred or same_placement(shape, shown, sform)
+    else:
+        is_believed = np.all(pixdim == 1)
+    return disputed_grid(shape, to_mm @ (sform if is_believed else shown), [to_mm @ shown, to_mm @ sform])
+
+
+def _qform(header: Nifti1Header) -> np.ndarray | None:
+    """Return the qform if there is one. A rounded quaternion may be too long, which nibabel refuses."""
+    if header["qform_code"] <= 0:
+        return None
+    header = header.copy()
+    fields = ("quatern_b", "quatern_c", "quatern_d")
+    length = max(float(np.linalg.norm([header[field] for field in fields])), 1)
+    for field in fields:
+        header[field] = header[field] / length
+    return header.get_qform()
+
+
+def _is_sheared(affine: np.ndarray) -> bool:
+    axes = affine[:3, :3] / voxel_sizes(affine)
+    return not np.allclose(axes @ axes.T, np.eye(3), rtol=0, atol=_ITK_SHEAR_TOLERANCE)
 
 
 def header_at(affine: np.ndarray) -> Nifti1Header:
-    """Return a blank header whose qform, sform and `pixdim` all describe `affine`."""
+    """Return a blank header whose qform, sform and `pixdim` all describe `affine`.
+
+    A qform cannot hold a shear, so it says where ITK shows a series from a tilted gantry.
+    """
     header = Nifti1Header()
-    header.set_qform(affine, code="scanner")
+    header.set_qform(without_shear(affine), code="scanner")
     header.set_sform(affine, code="scanner")
     header.set_xyzt_units("mm")
     return header

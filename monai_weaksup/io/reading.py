@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import itk, nifti, slicer_segmentation
+from monai_weaksup.io import itk, named_labels, nifti, slicer_segmentation
 from monai_weaksup.io.channels import channel_paths, stack_channels
-from monai_weaksup.io.checks import require_finite, whole_numbers
+from monai_weaksup.io.checks import fill_padding, whole_numbers
 from monai_weaksup.io.dicom import segmentation as dicom_segmentation
 from monai_weaksup.io.dicom import series
 from monai_weaksup.io.formats import Format, require_format
@@ -32,7 +33,7 @@ _VOLUME_READERS: dict[Format, _VolumeReader] = {
     Format.METAIMAGE: itk,
     Format.DICOM: series,
 }
-_NRRD = (Format.SLICER_SEGMENTATION, Format.NRRD)
+_ITK_FORMATS = (Format.SLICER_SEGMENTATION, Format.NRRD, Format.METAIMAGE)
 
 
 def read_grid(path: Path) -> Grid:
@@ -63,6 +64,8 @@ def read_image(path: Path, *, channels: Sequence[str] | None = None) -> Volume:
 def read_channels(paths: Sequence[Path]) -> Volume:
     """Read several images as the channels of one, on the first one's grid.
 
+    NaN outside the field of view is padding, and becomes the channel's lowest value.
+
     Raises:
         InputError: As `read_grid`, the voxels are truncated, corrupt or not finite, or the images lie
             in different places.
@@ -70,8 +73,9 @@ def read_channels(paths: Sequence[Path]) -> Volume:
     volumes = []
     for path in paths:
         volume = _reader(path).read_volume(path, np.float32)
-        require_finite(path, volume.data)
-        volumes.append(Volume(c_ordered(volume.data), volume.affine))
+        volumes.append(replace(volume, data=np.require(c_ordered(volume.data), requirements="W")))
+        for channel in volumes[-1].data:
+            fill_padding(path, channel)
     return stack_channels(paths, volumes)
 
 
@@ -90,11 +94,11 @@ def read_labels(path: Path) -> Volume:
     if len(volume.data) > 1:
         raise InputError(f"{path} has {len(volume.data)} channels, but a label map has one.")
     labels = whole_numbers(path, volume.data[0])
-    return Volume(c_ordered(labels), volume.affine)
+    return replace(volume, data=c_ordered(labels))
 
 
 def read_segmentation(path: Path, *, scan: Grid | None = None) -> Segmentation | None:
-    """Read a Slicer segmentation or a DICOM SEG, and return None for any other file.
+    """Read a file that names its segments or labels, and return None for any other.
 
     Args:
         path: The file.
@@ -104,11 +108,14 @@ def read_segmentation(path: Path, *, scan: Grid | None = None) -> Segmentation |
     Raises:
         InputError: The file is unreadable.
     """
-    if require_format(path) in _NRRD:
-        return slicer_segmentation.read_segmentation(path)
-    return (
-        dicom_segmentation.read_segmentation(path, scan) if dicom_segmentation.is_segmentation(path) else None
-    )
+    kind = require_format(path)
+    if kind is Format.NIFTI:
+        return named_labels.read_segmentation(path)
+    if kind in _ITK_FORMATS:
+        return named_labels.read_segmentation(path) or slicer_segmentation.read_segmentation(path)
+    if dicom_segmentation.is_segmentation(path):
+        return dicom_segmentation.read_segmentation(path, scan)
+    return None
 
 
 def read_segment_names(path: Path) -> dict[int, str] | None:
@@ -117,8 +124,11 @@ def read_segment_names(path: Path) -> dict[int, str] | None:
     Raises:
         InputError: The file is unreadable.
     """
-    if require_format(path) in _NRRD:
-        return slicer_segmentation.read_names(path)
+    kind = require_format(path)
+    if kind is Format.NIFTI:
+        return named_labels.read_names(path)
+    if kind in _ITK_FORMATS:
+        return named_labels.read_names(path) or slicer_segmentation.read_names(path)
     return dicom_segmentation.read_names(path) if dicom_segmentation.is_segmentation(path) else None
 
 

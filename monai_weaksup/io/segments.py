@@ -52,7 +52,7 @@ class Segmentation:
         labels = np.full(self.grid.shape, fill, np.int16 if highest < 2**15 else np.int32, order="F")
         for label, _, segment in sorted(painted, key=lambda item: (item[0] != 0, -item[1], item[0])):
             np.copyto(labels, label, where=segment.mask())
-        return Volume(c_ordered(labels), self.grid.affine)
+        return Volume(c_ordered(labels), self.grid.affine, self.grid.shown_at)
 
 
 def unique_values(values: Sequence[int]) -> Sequence[int]:

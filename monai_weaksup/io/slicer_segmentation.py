@@ -55,7 +55,7 @@ def read_segmentation(path: Path) -> Segmentation | None:
     return Segmentation(volume.grid, tuple(segments))
 
 
-def write_segmentation(path: Path, volume: Volume, names: Mapping[int, str]) -> None:
+def write_segmentation(path: Path, volume: Volume, names: Mapping[int, str], unit: str) -> None:
     """Write a label map as one layer, with a named and coloured segment per value."""
     extent = " ".join(f"0 {size - 1}" for size in volume.grid.shape)
     fields = {
@@ -75,13 +75,13 @@ def write_segmentation(path: Path, volume: Volume, names: Mapping[int, str]) -> 
             "Extent": extent,
         }
         fields |= {f"Segment{index}_{key}": text for key, text in segment.items()}
-    itk.write_volume(path, volume, fields)
+    itk.write_volume(path, volume, fields, unit)
 
 
 def _read_entries(path: Path) -> list[_Entry] | None:
     fields = itk.read_fields(path)
-    for kind in {fields.get(key, _BINARY) for key in _REPRESENTATION_KEYS} - {_BINARY}:
-        raise InputError(f"{path} holds a {kind.lower()}. Save it from Slicer as a binary labelmap.")
+    if others := {fields.get(key, _BINARY) for key in _REPRESENTATION_KEYS} - {_BINARY}:
+        raise InputError(f"{path} holds a {others.pop().lower()}. Save it from Slicer as a binary labelmap.")
 
     def entry(index: int) -> _Entry:
         name, identifier, layer, value = (

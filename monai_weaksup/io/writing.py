@@ -42,7 +42,8 @@ def write_volume(path: Path, volume: Volume, *, like: Path | None = None) -> Non
             is_nifti = like is not None and require_format(Path(like)) is Format.NIFTI
             nifti.write_volume(temporary, _compact(volume), like if is_nifti else None)
         else:
-            itk.write_volume(temporary, _compact(volume))
+            shown, unit = _as_slicer_shows(_compact(volume), like)
+            itk.write_volume(temporary, shown, unit=unit)
 
 
 def write_labels(path: Path, volume: Volume, *, like: Path, names: Mapping[int, str]) -> None:
@@ -74,7 +75,8 @@ def write_labels(path: Path, volume: Volume, *, like: Path, names: Mapping[int, 
 
             write_segmentation(temporary, volume, like, names)
         else:
-            slicer_segmentation.write_segmentation(temporary, _compact(volume), names)
+            shown, unit = _as_slicer_shows(_compact(volume), like)
+            slicer_segmentation.write_segmentation(temporary, shown, names, unit)
 
 
 def require_writable(path: Path, *, like: Path) -> None:
@@ -99,6 +101,16 @@ def _require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
 def _require_shape(volume: Volume, like: Path) -> None:
     if (shape := read_grid(like).shape) != volume.grid.shape:
         raise ValueError(f"The volume has shape {volume.grid.shape}, but {like} has {shape}.")
+
+
+def _as_slicer_shows(volume: Volume, like: Path | None) -> tuple[Volume, str]:
+    """Return a volume where 3D Slicer shows the scan `like`, and the unit of its affine."""
+    if like is None:
+        return volume, "mm"
+    like = Path(like)
+    is_itk = require_format(like) in {Format.NRRD, Format.SLICER_SEGMENTATION, Format.METAIMAGE}
+    shown = Volume(volume.data, read_grid(like).to_slicer @ volume.affine)
+    return shown, itk.read_unit(like) if is_itk else "mm"
 
 
 def _compact(volume: Volume) -> Volume:

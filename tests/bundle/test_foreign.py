@@ -1,3 +1,6 @@
+import sys
+from types import ModuleType
+
 import numpy as np
 import pytest
 import torch
@@ -97,3 +100,17 @@ def test_what_cannot_be_used_is_named(zoo_bundle, scans, tmp_path):
     edit(zoo_bundle, lambda config: config["network_def"].update(_target_="scripts.Missing"))
     with pytest.raises(InputError, match=r"inference\.yaml cannot be used.*scripts\.Missing"):
         Model(zoo_bundle)
+
+
+def test_opening_says_that_configs_are_code_and_keeps_the_callers_scripts(zoo_bundle, monkeypatch):
+    (zoo_bundle / "scripts").mkdir(exist_ok=True)
+    (zoo_bundle / "scripts" / "__init__.py").touch()
+    (zoo_bundle / "scripts" / "wiring.py").write_text("from monai.inferers import SimpleInferer\n")
+    edit(zoo_bundle, lambda config: config.update(inferer={"_target_": "scripts.wiring.SimpleInferer"}))
+    Model(zoo_bundle)
+    own = {name: ModuleType(name) for name in ("scripts", "scripts.tools")}
+    for name, module in own.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    with pytest.warns(UserWarning, match="configs and scripts are code"):
+        Model(zoo_bundle)
+    assert {name: module for name, module in sys.modules.items() if name.split(".")[0] == "scripts"} == own

@@ -66,7 +66,7 @@ def test_the_grid_may_be_a_part_of_the_image(read):
         (([0, 1, 7, 3], None), "set 'unlabelled: 0'"),
         (([1, 1], 0, 50), "does not overlap"),
         (([0, 1, 0, 0], 0, 1), "has the shape of .* but another affine"),
-        (([0, 1, 0, 0], 0, 0, 1.5), "another affine"),
+        (([0, 1, 0, 0], 0, 0, 1.5), "lost its geometry"),
         (([1, 1, 3], 0, 2), "1 painted voxels outside"),
     ],
 )

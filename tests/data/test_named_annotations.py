@@ -125,7 +125,7 @@ BOX = {"kind": "ROI", "center": [2, 2, 2], "size": [1, 1, 1]}
         (("rib", [-4, -4, 1]), {}, "point of 'rib' outside"),
         (("rib", [1, 1]), {}, "not a Slicer markups file"),
         (("rib", [1, 1, float("nan")]), {}, "not a finite number"),
-        (("rib", [1, 1, 1]), {"coordinateSystem": "IJK"}, "IJK in mm, not LPS or RAS"),
+        (("rib", [1, 1, 1]), {"coordinateSystem": "IJK"}, "IJK, not LPS or RAS"),
         (("rib", [1, 1, 1]), {"controlPoints": [{"positionStatus": "Defined"}]}, "positionStatus"),
         (("rib", [1, 1, 1]), {"kind": "Angle"}, "of type Angle"),
         (("R-1", [1, 1, 1]), BOX | {"center": [99, 0, 0]}, "box of 'rib' outside"),

@@ -10,6 +10,7 @@ import pydicom
 import pytest
 import SimpleITK
 from pydicom import uid
+from pydicom.pixels import apply_modality_lut
 
 from monai_weaksup.data.dataset_file import load_dataset
 from monai_weaksup.errors import InputError
@@ -176,3 +177,16 @@ def test_series_with_one_patient_id_are_one_patient(tmp_path, scan, save_series,
     cases = load_dataset(tmp_path).cases
     assert [case.patient for case in cases] == expected.split()
     assert set(cases[-1].files) == set(slices)
+
+
+@pytest.mark.parametrize("representation", ["US", "OW"])
+def test_a_modality_lut_is_applied(tmp_path, scan, save_series, representation):
+    entries = np.arange(70, dtype="<u2") ** 2
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "SS", [len(entries), -10, 16])
+    table.add_new(
+        "LUTData", representation, entries.tolist() if representation == "US" else entries.tobytes()
+    )
+    paths = save_series(tmp_path, scan, ModalityLUTSequence=[table], RescaleSlope=None, RescaleIntercept=None)
+    expected = [apply_modality_lut(each.pixel_array, each).T for each in map(pydicom.dcmread, paths)]
+    np.testing.assert_array_equal(read_image(tmp_path).data[0], np.stack(expected, axis=-1))

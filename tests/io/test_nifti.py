@@ -88,7 +88,7 @@ def test_lengths_become_millimetres(tmp_path, unit, mm):
 @pytest.mark.parametrize(
     ("qform", "sform", "pixdim", "expected"),
     [
-        pytest.param((-2, 2, 5), (2, 2, 5), (2, 2, 5), (2, 2, 5), id="sform beats qform"),
+        pytest.param((-2, 2, 5), (2, 2, 5), (2, 2, 5), (-2, 2, 5), id="qform beats an aligned sform"),
         pytest.param((-2, 2, 5), None, (2, 2, 5), (-2, 2, 5), id="qform alone"),
         pytest.param((-2, 2, 5), (1, 1, 1), (2, 2, 5), (-2, 2, 5), id="sform against pixdim and qform"),
         pytest.param(None, (-1, 1, 1), (2, 2, 5), (-2, 2, 5), id="sform against pixdim"),
@@ -118,7 +118,8 @@ def test_conflicting_headers_have_one_reading_that_outputs_keep(tmp_path, qform,
         (read_grid, np.zeros(5, np.uint8), "not a 2D or 3D image"),
         (read_grid, VALUES.astype(np.complex64), "complex64"),
         (read_grid, np.zeros((2, 3, 4), [("R", "u1"), ("G", "u1"), ("B", "u1")]), "RGB"),
-        (read_image, np.where(VALUES < 2, np.nan, 1), "NaN or infinite values in 2 of"),
+        (read_image, np.pad([[[np.nan, np.nan]]], 1), "NaN in 2 voxels inside"),
+        (read_image, VALUES * np.nan, "NaN in all"),
         (read_image, VALUES * 1e300, "infinite"),
         (read_labels, np.where(VALUES < 2, np.nan, 1), "NaN"),
         (read_labels, VALUES / 2, "fractional.*0.5"),
@@ -203,3 +204,19 @@ def test_an_output_has_none_of_its_sources_text(tmp_path):
 def test_an_original_acdc_header_has_its_true_spacing(shared_data):
     grid = read_grid(shared_data / "formats/acdc_original_header/patient001_frame01.nii.gz")
     np.testing.assert_allclose(grid.spacing, [1.5625, 1.5625, 10])
+
+
+@pytest.mark.parametrize("slices", [1, 4])
+def test_nan_outside_the_view_becomes_each_channels_lowest_value(tmp_path, slices):
+    inside = np.stack([VALUES + 5.0, -VALUES - 1.0], axis=-1)[:, :, :slices, None]
+    margins = [(2, 0), (0, 1), (0, 0), (0, 0), (0, 0)]
+    image = read_image(save(tmp_path / "scan.nii", np.pad(inside, margins, constant_values=np.nan))).data
+    np.testing.assert_array_equal(image[:, 2:, :3], np.moveaxis(inside[:, :, :, 0], -1, 0))
+    assert [np.unique(channel[:2]).tolist() for channel in image] == [[5], [inside.min()]]
+
+
+def test_a_quaternion_that_was_rounded_up_is_read(tmp_path):
+    header = blank_header()
+    header["qform_code"], header["quatern_b"], header["quatern_c"] = 1, 0.7072, 0.7072
+    affine = read_grid(save_raw(tmp_path / "scan.nii", header)).affine
+    np.testing.assert_allclose(affine[:3, :3], [[0, 1, 0], [1, 0, 0], [0, 0, -1]], atol=1e-3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ import numpy as np
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.checks import explain_failure
 from monai_weaksup.io.formats import Format, file_format, list_folder
+from monai_weaksup.io.sizes import count_bytes, inflate, require_stored
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 INSTALL_EXTRA = "pip install 'monai_weaksup[dicom]'"
 
 _SEGMENTATION_CLASSES = {"1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7"}
+_DEFLATED_SYNTAX = b"1.2.840.10008.1.2.1.99"
+_MAX_INFLATED_BYTES = 2**28
+_META_LENGTH_AT = 140
 
 
 def dicom_files(folder: Path) -> Iterator[Path]:
@@ -59,7 +63,36 @@ def read_header(path: Path) -> Dataset:
     import pydicom
 
     with explain_dicom_failure(path):
+        _refuse_deflated_giant(path)
         return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+
+
+def require_pixels(images: Sequence[tuple[Path, Dataset]]) -> None:
+    """Refuse files that are too small for the pixels that their headers declare."""
+    declared = stored = 0
+    for path, header in images:
+        with explain_dicom_failure(path):
+            frames = int(header.get("NumberOfFrames") or 1)
+            size = frames * header.Rows * header.Columns * header.BitsAllocated // 8
+            syntax = header.file_meta.TransferSyntaxUID
+            require_stored(size, path.stat().st_size, compressed=syntax.is_compressed or syntax.is_deflated)
+            declared, stored = declared + size, stored + path.stat().st_size
+            require_stored(declared, stored, compressed=True)  # Many small claims add up.
+
+
+def _refuse_deflated_giant(path: Path) -> None:
+    """Measure a file that is deflated as a whole, since pydicom inflates all of it even for its header."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+        if _DEFLATED_SYNTAX not in start:
+            return
+        (meta_length,) = struct.unpack_from("<I", start, _META_LENGTH_AT)
+        file.seek(_META_LENGTH_AT + 4 + meta_length)
+        if count_bytes(inflate(file, -zlib.MAX_WBITS), _MAX_INFLATED_BYTES) > _MAX_INFLATED_BYTES:
+            raise InputError(
+                f"{path} inflates to more than the limit of {_MAX_INFLATED_BYTES // 2**20} MB for deflated "
+                "DICOM. Store it in another transfer syntax."
+            )
 
 
 def read_frames(path: Path) -> np.ndarray:

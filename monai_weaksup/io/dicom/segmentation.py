@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from monai_weaksup.errors import InputError
-from monai_weaksup.io.dicom.files import describes_segments, explain_dicom_failure, read_frames, read_header
+from monai_weaksup.io.dicom.files import (
+    describes_segments,
+    explain_dicom_failure,
+    read_frames,
+    read_header,
+    require_pixels,
+)
 from monai_weaksup.io.dicom.frames import (
     POSITION_TOLERANCE,
     Frame,
@@ -31,6 +37,7 @@ VALUE_PREFIX = "Label value "
 """Starts the description that keeps a class's value, since segments must be numbered 1, 2, 3 and so on."""
 
 _SAME_SLICE_MM = 0.01
+_MAX_OMITTED_SLICES = 4096
 
 
 def is_segmentation(path: Path) -> bool:
@@ -100,6 +107,7 @@ def _describe_segments(header: Dataset) -> dict[int, tuple[int, str]]:
 def _stack(path: Path, frames: Sequence[Frame], scan: Grid | None) -> tuple[Grid, np.ndarray]:
     """Return the grid that the frames lie on, and each one's slice in it."""
     require_parallel(path, frames)
+    require_pixels([(path, frames[0].header)])
     normal = frames[0].normal
     first = min(frames, key=lambda frame: frame.position @ normal)
     offsets = np.array([frame.position for frame in frames]) - first.position
@@ -117,6 +125,8 @@ def _stack(path: Path, frames: Sequence[Frame], scan: Grid | None) -> tuple[Grid
         step = offsets[slices.argmax()] / slices.max() if slices.max() else normal * spacing
         errors = np.linalg.norm(offsets - slices[:, None] * step, axis=1)
         if max(errors.max(), abs(step @ normal - spacing)) <= POSITION_TOLERANCE * spacing:
+            if slices.max() > len(frames) + _MAX_OMITTED_SLICES:
+                raise InputError(f"{path} leaves out more slices than the limit of {_MAX_OMITTED_SLICES:,}.")
             return stack_grid(path, first, step, int(slices.max()) + 1), slices
     raise InputError(f"{path} has frames that lie on no regular grid.")
 

@@ -16,6 +16,7 @@ from monai_weaksup.io.dicom.files import (
     image_headers,
     read_frames,
     read_header,
+    require_pixels,
 )
 from monai_weaksup.io.dicom.frames import (
     POSITION_TOLERANCE,
@@ -27,7 +28,7 @@ from monai_weaksup.io.dicom.frames import (
     stack_grid,
 )
 from monai_weaksup.io.formats import Format, file_format, list_folder
-from monai_weaksup.io.volume import Grid, Volume
+from monai_weaksup.io.volume import Grid, Volume, disputed_grid, without_shear
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -68,7 +69,10 @@ def read_series(path: Path) -> Series:
             step = normal * (
                 frames[0].measure("SpacingBetweenSlices") or frames[0].measure("SliceThickness") or 1
             )
-    return Series(frames, stack_grid(path, frames[0], step, len(frames)))
+        require_pixels(images)
+    grid = stack_grid(path, frames[0], step, len(frames))
+    # 3D Slicer corrects for a tilted gantry. ITK alone does not.
+    return Series(frames, disputed_grid(grid.shape, grid.affine, [grid.affine, without_shear(grid.affine)]))
 
 
 def read_grid(path: Path) -> Grid:
@@ -77,7 +81,7 @@ def read_grid(path: Path) -> Grid:
 
 
 def read_volume(path: Path, dtype: type | None) -> Volume:
-    """Read `(1, X, Y, Z)` with each slice's own rescaling applied, as `dtype` or else as float32."""
+    """Read `(1, X, Y, Z)` with each slice's own modality LUT applied, as `dtype` or else as float32."""
     frames, grid = read_series(path)
     with explain_dicom_failure(path):
         slices: np.ndarray = np.empty(grid.shape[::-1], dtype or np.float32)
@@ -85,13 +89,24 @@ def read_volume(path: Path, dtype: type | None) -> Volume:
         for frame, values in sorted(zip(frames, slices, strict=True), key=lambda pair: pair[0].path):
             if frame.path != opened:
                 opened, pixels = frame.path, read_frames(frame.path)
-            slope, intercept = (
-                frame_attribute(frame.header, frame.number, "PixelValueTransformationSequence", keyword)
-                for keyword in ("RescaleSlope", "RescaleIntercept")
-            )
-            slope = slope or frame.header.get("DoseGridScaling") or 1
-            values[...] = pixels[frame.number] * float(slope) + float(intercept or 0)
-    return Volume(slices.T[None], grid.affine)
+            values[...] = _to_modality_units(pixels[frame.number], frame)
+    return Volume(slices.T[None], grid.affine, grid.shown_at)
+
+
+def _to_modality_units(stored: np.ndarray, frame: Frame) -> np.ndarray:
+    """Apply a frame's modality LUT, which is a table or else a slope and an intercept."""
+    tables, slope, intercept = (
+        frame_attribute(frame.header, frame.number, "PixelValueTransformationSequence", keyword)
+        for keyword in ("ModalityLUTSequence", "RescaleSlope", "RescaleIntercept")
+    )
+    if not tables:
+        return stored * float(slope or frame.header.get("DoseGridScaling") or 1) + float(intercept or 0)
+    count, first, _ = tables[0].LUTDescriptor
+    count, entries = count % 2**16 or 2**16, tables[0].LUTData
+    if isinstance(entries, bytes):
+        order = "<" if frame.header.file_meta.TransferSyntaxUID.is_little_endian else ">"
+        entries = np.frombuffer(entries, f"{order}u2" if len(entries) >= 2 * count else np.uint8)
+    return np.ravel(entries)[(stored.astype(np.int64) - first).clip(0, count - 1)]
 
 
 def _require_one_series(path: Path, images: Sequence[tuple[Path, Dataset]]) -> None:
