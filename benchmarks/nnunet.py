@@ -58,7 +58,7 @@ def export_dataset(dataset: DatasetSpec, folder: Path) -> None:
             annotation = np.where(annotation == UNLABELLED, labels["ignore"], annotation)
         write_volume(annotations / f"{case.name}.nii.gz", Volume(annotation.astype(np.int16), image.affine))
     description = {
-        "channel_names": dict.fromkeys(range(len(image.data)), "CT" if dataset.modality == "ct" else "MR"),
+        "channel_names": dict.fromkeys(range(len(image.data)), "CT" if dataset.modality == ("ct",) else "MR"),
         "labels": labels,
         "numTraining": len(cases),
         "file_ending": ".nii.gz",

@@ -4,7 +4,7 @@
 
 `DATA` holds `train` and `val`, each with `images` and `labels`, whose classes are 1, 2 and so on.
 
-    corrupted        30% of the masks are shifted, eroded or swapped; with DivideMix (the default run)
+    corrupted        30% of the masks are shifted, eroded or swapped; with DivideMix
     corrupted-plain  the same without it
     clean            the true masks, with DivideMix
     clean-plain      the same without it

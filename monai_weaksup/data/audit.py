@@ -17,6 +17,7 @@ from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.data.findings import Finding, Level, merge_findings
 from monai_weaksup.data.missing_classes import decide_missing
 from monai_weaksup.data.outliers import find_outliers
+from monai_weaksup.data.patients import describe_patients
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.supervision import missing_supervision
 from monai_weaksup.data.unannotated import unannotated_cases
@@ -121,7 +122,7 @@ def audit_dataset(
         unannotated.update(unannotated_cases(dataset, plan) if plan else ())
     except InputError as error:
         general.append(Finding("error", str(error)))
-    decisions = list(_missing_classes(dataset))
+    decisions = list(_decisions(dataset))
     return Audit(_compare(entries, dataset, plan, unannotated), [*general, *decisions], plan, decisions)
 
 
@@ -153,10 +154,12 @@ def _unsupervised_classes(dataset: DatasetSpec, entries: Sequence[CaseAudit]) ->
             yield Finding("error", f"{dataset.path}: {message}")
 
 
-def _missing_classes(dataset: DatasetSpec) -> Iterator[Finding]:
+def _decisions(dataset: DatasetSpec) -> Iterator[Finding]:
     for decision in decide_missing(dataset.cases, dataset.classes):
         names = tuple(case.name for case in decision.cases)
         yield Finding("note", decision.describe(dataset.classes), names)
+    if grouping := describe_patients([*dataset.cases, *dataset.validation]):
+        yield Finding("note", grouping)
 
 
 def _shared_patients(dataset: DatasetSpec) -> Iterator[Finding]:
@@ -164,7 +167,9 @@ def _shared_patients(dataset: DatasetSpec) -> Iterator[Finding]:
     for case in dataset.validation:
         if other := trained.get(case.patient):
             shared = f"{case.image} is for validation, but {other.image} of the same patient is for training."
-            yield Finding("error", f"{shared} Keep each patient on one side.")
+            yield Finding(
+                "error", f"{shared} Keep each patient on one side, or say who is who under 'patients'."
+            )
 
 
 def _compare(

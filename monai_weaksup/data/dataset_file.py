@@ -26,6 +26,8 @@ from monai_weaksup.io import (
     find_annotations,
     find_masks,
     match_name,
+    read_document,
+    read_json,
     read_segment_names,
     require_format,
     scan_name,
@@ -45,20 +47,22 @@ class DatasetSpec:
         classes: The background, then the other classes by ascending value.
         cases: One per image, sorted by name.
         priors: What is known about foreground classes, by class name.
-        modality: `"mr"` or `"ct"`, if the file says.
+        modality: What the file says of the image channels: nothing, one word for all, or one for each.
         validation: Further cases, never to be trained on, whose annotations are reference masks.
         channels: How the names of a scan's files end, as `find_scans` and `read_image` take it.
         methods: What to do beyond fitting the annotations.
+        channel_names: What a task's `dataset.json` calls the image channels.
     """
 
     path: Path
     classes: Classes
     cases: tuple[Case, ...]
     priors: Mapping[str, Prior] = field(default_factory=dict)
-    modality: Modality | None = None
+    modality: tuple[Modality, ...] = ()
     validation: tuple[Case, ...] = ()
     channels: tuple[str, ...] = ()
     methods: MethodChoice = field(default_factory=MethodChoice)
+    channel_names: tuple[str, ...] = ()
 
     @property
     def volume_priors(self) -> dict[str, list[float]]:
@@ -81,7 +85,7 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
     path = _in_folder(Path(path)) if Path(path).is_dir() else path
     location = Path(path).absolute()
     try:
-        content, cases, validation = (
+        content, cases, validation, channel_names = (
             read_task(location) if _is_task(location) else _read_own(location, on_unpaired)
         )
         foreground = content.foreground
@@ -106,7 +110,15 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
         raise InputError(f"{path}: {error}") from error
     held_out, channels = tuple(everyone[len(cases) :]), tuple(content.channels)
     return DatasetSpec(
-        location, classes, training, content.priors, content.modality, held_out, channels, content.methods
+        location,
+        classes,
+        training,
+        content.priors,
+        tuple(content.modality),
+        held_out,
+        channels,
+        content.methods,
+        channel_names,
     )
 
 
@@ -119,12 +131,12 @@ def _in_folder(folder: Path) -> Path:
 
 def _is_task(path: Path) -> bool:
     """Tell a task's JSON from one of our dataset files, which may be JSON too."""
-    content = json.loads(path.read_bytes()) if path.suffix.lower() == ".json" else {}
+    content = read_json(path) if path.suffix.lower() == ".json" else {}
     return isinstance(content, dict) and bool(content) and "images" not in content
 
 
 def _read_own(path: Path, on_unpaired: Callable[[str], object] | None) -> Task:
-    content = DatasetFile.model_validate(load_yaml(path.read_bytes()))
+    content = DatasetFile.model_validate(load_yaml(read_document(path)))
 
     def locate(texts: Iterable[str]) -> list[Path]:
         return [_locate(text, path.parent) for text in texts]

@@ -19,7 +19,7 @@ from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.sections import Section, suggest
 
-Modality = Literal["mr", "ct"]
+Modality = Literal["ct", "mr", "pet", "other"]
 
 
 def _parse_none(value: Any) -> Any:
@@ -28,6 +28,10 @@ def _parse_none(value: Any) -> Any:
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def _as_modalities(value: Any) -> Any:
+    return [str(word).lower() for word in _as_list(_parse_none(value) or [])]
 
 
 def _as_source(value: Any) -> Any:
@@ -76,9 +80,7 @@ class DatasetFile(Section):
     priors: Annotated[dict[_Text, Prior], BeforeValidator(lambda value: _parse_none(value) or {})] = Field(
         default_factory=dict
     )
-    modality: Annotated[
-        Modality | None, BeforeValidator(lambda value: _parse_none(str(value).lower()) or None)
-    ] = None
+    modality: Annotated[list[Modality], BeforeValidator(_as_modalities)] = Field(default_factory=list)
     patients: dict[_Text, _Texts] | _Text | None = None
     validation: ValidationEntry | None = None
     methods: MethodChoice = MethodChoice()

@@ -23,6 +23,9 @@ UnannotatedMethod = Literal[
 ]
 PretrainingMethod = Literal["simclr", "inpainting"]
 
+FINDS_SUSPECTS = frozenset({"list_suspects", "dividemix"})
+"""The methods that list the annotations which may be wrong."""
+
 SELF_TRAINING = frozenset(get_args(UnannotatedMethod))
 """The methods that fill half of each batch with patches that have no annotation."""
 
@@ -34,12 +37,12 @@ class MethodChoice(Section):
     """What to do beyond fitting the annotations.
 
     Attributes:
-        noisy_labels: How to find, and stop trusting, annotations that are wrong.
+        noisy_labels: Whether to list the annotations that may be wrong, or also to stop trusting them.
         unannotated: How to learn from the scans without an annotation.
         pretraining: A self-supervised task to spend the first steps on.
     """
 
-    noisy_labels: Literal["auto", "none", "dividemix"] = "auto"
+    noisy_labels: Literal["auto", "none", "list_suspects", "dividemix"] = "auto"
     unannotated: Literal["auto", "none", UnannotatedMethod] = "auto"
     pretraining: Literal["none", PretrainingMethod] = "none"
 
@@ -48,7 +51,7 @@ class MethodChoice(Section):
         annotated = sum(case.is_supervised for case in cases)
         masks = sum(case.has_full_mask for case in cases)
         usual = {
-            "noisy_labels": "dividemix" if masks >= FEWEST_CASES else "none",
+            "noisy_labels": "list_suspects" if masks >= FEWEST_CASES else "none",
             "unannotated": "self_training" if len(cases) >= 2 * annotated else "none",
         }
         if has_teacher and self.unannotated in ("auto", "none"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +12,18 @@ from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case
 from monai_weaksup.data.dataset_schema import DatasetFile
 from monai_weaksup.data.pairing import find_images, make_cases
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import channel_paths, find_masks, numbered_channels, require_format, scan_name
+from monai_weaksup.io import (
+    channel_paths,
+    find_masks,
+    numbered_channels,
+    read_json,
+    require_format,
+    scan_name,
+)
 
 _IGNORE = "ignore"
 _IMAGES, _LABELS = "imagesTr", "labelsTr"
+_MODALITIES = {"ct": "ct", "mr": "mr", "mri": "mr", "pet": "pet", "pt": "pet", "suv": "pet"}
 
 
 class Task(NamedTuple):
@@ -26,11 +33,13 @@ class Task(NamedTuple):
         content: The keys that a dataset file for it would have.
         cases: Its training cases.
         validation: The cases that it sets aside for validation. Test cases are never among them.
+        channel_names: What it calls the image channels.
     """
 
     content: DatasetFile
     cases: list[Case]
     validation: list[Case]
+    channel_names: tuple[str, ...] = ()
 
 
 class _Entry(BaseModel):
@@ -57,7 +66,7 @@ def read_task(path: Path) -> Task:
         InputError: A file is missing or unpaired.
         ValueError: The file is not JSON, or a key in it is invalid.
     """
-    task, folder = _Description.model_validate(json.loads(path.read_bytes())), path.parent
+    task, folder = _Description.model_validate(read_json(path)), path.parent
     kinds = [task.channel_names] if isinstance(task.channel_names, str) else list(task.channel_names.values())
     classes = _classes(task.labels)
     unlabelled = classes.pop(_IGNORE, None)
@@ -76,11 +85,11 @@ def read_task(path: Path) -> Task:
         "classes": classes,
         "unlabelled": unlabelled,
     }
-    if len(kinds) == 1 and kinds[0].lower() in {"ct", "mr", "mri"}:
-        keys["modality"] = kinds[0][:2]
+    if any(kind.lower() in _MODALITIES for kind in kinds):
+        keys["modality"] = [_MODALITIES.get(kind.lower(), "other") for kind in kinds]
     if cases[0].other_channels:
         keys["channels"] = list(channels)
-    return Task(DatasetFile.model_validate(keys), cases, validation)
+    return Task(DatasetFile.model_validate(keys), cases, validation, tuple(filter(None, kinds)))
 
 
 def _classes(labels: Mapping[str, int | list[int] | str]) -> dict[str, int]:

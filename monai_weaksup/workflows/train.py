@@ -48,6 +48,7 @@ from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.workflows.budget import check_budget, steps_until
 from monai_weaksup.workflows.check import check_before_training
+from monai_weaksup.workflows.independence import TRAINED_SCANS, describe_independence
 from monai_weaksup.workflows.progress import Progress, silent
 from monai_weaksup.workflows.training_report import reporting_seconds, write_training_report
 from monai_weaksup.workflows.unfinished import UnfinishedRun
@@ -82,7 +83,7 @@ def train(
         minutes: The budget for the whole call. A few timed steps turn it into a step count, which the
             bundle records. It is 10 unless `steps` is given.
         steps: Train for this many steps instead.
-        hold_out: The share of the annotated patients to validate on, instead of training on them.
+        hold_out: About which share of the annotated patients to validate on, instead of training on them.
         source: A trained bundle to fine-tune, which `--from` names. Its classes may differ.
         teacher: A trained bundle to distil into a network of half its width.
         seed: Seeds the weights, the sampling and the choice of those patients.
@@ -133,7 +134,10 @@ def train(
             options = {"device": device, "run_dir": run_folder(out), **ancestors}
             plan = _fit(run, spec, audit, options, deadline, progress)
         _deliver(run, out, overwrite)
-        write_training_report(out, spec, audit, run.read_history(), device=device, progress=progress)
+        independence = describe_independence(spec, [Path(root) for root in (source, teacher) if root])
+        write_training_report(
+            out, spec, audit, run.read_history(), independence, device=device, progress=progress
+        )
         run.discard()
     return plan
 
@@ -152,7 +156,7 @@ def _fit(
         spec.cases, spec.classes, plan, run.cache_dir, unannotated=unannotated_cases(spec, plan)
     )
     cases = [*batches.data, *batches.unannotated.cases]
-    with atomic_path(options["run_dir"] / "cases.txt") as listing:
+    with atomic_path(options["run_dir"] / TRAINED_SCANS) as listing:
         listing.write_text("".join(f"{case.image}\n" for case in cases), "utf-8")
     batches.prepare(lambda: progress("Preparing scans", next(done), len(cases)))
     run.forget_bundle()

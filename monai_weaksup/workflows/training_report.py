@@ -14,6 +14,7 @@ from monai_weaksup.bundle import Model, run_folder
 from monai_weaksup.data import Case, DatasetSpec, Plan
 from monai_weaksup.data.audit import Audit
 from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.method_choice import FINDS_SUSPECTS
 from monai_weaksup.data.missing_classes import undrawn_classes
 from monai_weaksup.data.raters import learn_raters
 from monai_weaksup.data.suspects import FEWEST_CASES
@@ -52,6 +53,7 @@ def write_training_report(
     dataset: DatasetSpec,
     audit: Audit,
     history: TermHistory,
+    independence: str,
     *,
     device: torch.device,
     progress: Progress,
@@ -63,6 +65,7 @@ def write_training_report(
         dataset: What it was trained on, with the validation cases.
         audit: The check of that data set.
         history: The course of the training.
+        independence: What is known of whether the model has seen the validation patients.
         device: Where the network runs.
         progress: Told of each validation case.
     """
@@ -80,9 +83,9 @@ def write_training_report(
         if scored:
             progress("Validating", done, len(cases))
 
-    validation = Validation(outcomes, dataset.classes.names)
+    validation = Validation(outcomes, dataset.classes.names, independence)
     (folder / SCORES).unlink(missing_ok=True)  # It would be an earlier model's.
-    if "dividemix" not in model.plan.methods:
+    if FINDS_SUSPECTS.isdisjoint(model.plan.methods):
         (folder / SUSPECTS).unlink(missing_ok=True)  # So would this.
     if scored:
         with atomic_path(folder / SCORES) as temporary:
@@ -119,7 +122,7 @@ def find_report(root: Path) -> tuple[Path, list[str]]:
     scores = json.loads((folder / SCORES).read_bytes())["summary"] if (folder / SCORES).exists() else []
     if count := len({row["case"] for row in _read_suspects(folder) or ()}):
         cases = f"{count} case{'s' * (count > 1)}"
-        scores.append(f"The annotations of {cases} are probably wrong. The report lists them.")
+        scores.append(f"The annotations of {cases} may be wrong. The report lists them.")
     return folder / REPORT, [*(folder / NOTES).read_text("utf-8").splitlines(), *scores]
 
 

@@ -46,15 +46,17 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Validation:
-    """The outcomes on patients that were not trained on. Full masks and scribbles are scored apart.
+    """The outcomes on the validation cases. Full masks and scribbles are scored apart.
 
     Attributes:
         outcomes: One per case.
         class_names: The name of each channel.
+        independence: What is known of whether the model has seen these patients.
     """
 
     outcomes: Sequence[Outcome]
     class_names: Sequence[str]
+    independence: str
 
     @property
     def evaluation(self) -> Evaluation | None:
@@ -71,7 +73,7 @@ class Validation:
 
     @property
     def summary(self) -> list[str]:
-        """A sentence or two for each kind of score."""
+        """A sentence or two for each kind of score, and on how far they can be trusted."""
         sentences = []
         if scores := self.evaluation:
             count = len(scores.cases)
@@ -82,7 +84,7 @@ class Validation:
                 f"Agreement with the scribbles of {count} validation cases: {mean:.1%}. Scribbles avoid "
                 "the edges, so a poor model can agree with all of them."
             )
-        return sentences
+        return [*sentences, self.independence] if sentences else []
 
     def to_json(self) -> dict[str, Any]:
         """Return the scores as plain values."""

@@ -32,7 +32,7 @@ def test_classes_cases_and_priors_are_read(load, tmp_path):
     strokes = AnnotationSource(tmp_path / "strokes/a1_drawn.nii.gz", 0)
     assert [case.annotations for case in spec.cases] == [(strokes,), (), ()]
     assert spec.priors["body"].volume_ml == (1, 25)
-    assert spec.modality == "ct"
+    assert spec.modality == ("ct",)
 
 
 @pytest.mark.parametrize("none", ["none", "None", "null", "~", "'none'"])
@@ -88,7 +88,7 @@ def test_names_that_look_like_other_types_stay_text(load):
         (TEXT, TEXT + "patients: {x: [a11]}", "'a11' is no case"),
         (TEXT, TEXT + "patients: {x: a1, y: a1}", "belongs to both"),
         (TEXT, TEXT + "validation: {images: images, references: masks}", "a1.nii.gz has no reference"),
-        (TEXT, TEXT + "modality: pet", "modality: .*'mr' or 'ct'"),
+        (TEXT, TEXT + "modality: xray", "modality: .*'pet' or 'other'"),
         (TEXT, TEXT + "priors: {tial: {volume_ml: [1, 2]}}", r"Did you mean 'tail'\?"),
         (TEXT, TEXT + "priors: {tail: {volume: [1, 2]}}", r"Did you mean 'volume_ml'\?"),
         (TEXT, TEXT + "priors: {tail: {volume_ml: [2, 1]}}", "smallest, largest"),
@@ -141,7 +141,28 @@ def test_numbered_cases_are_not_channels(load, tmp_path):
 def test_patients_are_evident_from_common_names(load, tmp_path):
     touch(tmp_path / "images", "patient001_frame01 patient001_frame12 site1_007 sub-ab_ses-2 compat12_a")
     patients = [case.patient for case in load(TEXT).cases]
-    assert patients == ["a1", "a10", "b", "compat12_a", "patient001", "patient001", "site1_007", "sub-ab"]
+    assert patients == ["a1", "a10", "b", "compat12", "patient001", "patient001", "site1_007", "sub-ab"]
+
+
+@pytest.mark.parametrize(
+    ("name", "patient"),
+    [
+        ("P001_ED", "P001"),
+        ("p7-2", "p7"),
+        ("0042_pre_contrast", "0042"),
+        ("heart_017_frame09", "heart_017"),
+        ("OAS1_0001_MR1", "OAS1_0001"),
+        ("NICU_001-VISIT_01", "NICU_001"),
+        ("ID88_2021-03-04", "ID88"),
+        ("BraTS20_Training_001", "BraTS20_Training_001"),
+        ("cohort2019_smith", "cohort2019_smith"),
+        ("T2_smith", "T2_smith"),
+        ("site01_007", "site01_007"),
+    ],
+)
+def test_a_number_that_only_a_phase_or_a_visit_follows_is_the_patient(load, tmp_path, name, patient):
+    touch(tmp_path / "images", name)
+    assert {case.name: case.patient for case in load(TEXT).cases}[name] == patient
 
 
 @pytest.mark.parametrize(

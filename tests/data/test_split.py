@@ -23,9 +23,20 @@ def test_every_case_lands_on_one_side_with_its_whole_patient(patients, share, se
     assert trained
     assert held
     assert trained.isdisjoint(held)
-    assert abs(len(held) - share * len(trained | held)) < 1
     assert sorted(map(repr, split.cases + split.validation)) == sorted(map(repr, dataset.cases))
     assert split == hold_out_patients(dataset, share, seed=seed)
+
+
+def held_patients(count, seed):
+    split = hold_out_patients(dataset_of([f"P{number}" for number in range(count)]), 0.3, seed=seed)
+    return {int(case.patient[1:]) for case in split.validation}
+
+
+@given(st.integers(20, 100), st.integers(0, 99))
+def test_patients_keep_their_side_as_the_set_grows(count, seed):
+    later = held_patients(400, seed)
+    assert held_patients(count, seed) == later & set(range(count))
+    assert len(later) == pytest.approx(120, abs=35)
 
 
 @pytest.mark.parametrize(

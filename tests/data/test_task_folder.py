@@ -59,7 +59,7 @@ def test_every_layout_gives_the_same_case(load, description, files):
 def test_regions_are_trained_as_their_values(load):
     description = {"channel_names": {"0": "CT"}, "labels": {"background": 0, "whole": [1, 2], "core": [2]}}
     spec = load(description, {"imagesTr/p_0000": FIRST, "labelsTr/p": FIRST})
-    assert (spec.classes.names, spec.modality) == (("background", "class_1", "core"), "ct")
+    assert (spec.classes.names, spec.modality) == (("background", "class_1", "core"), ("ct",))
     assert spec.cases[0].annotations[0].unlabelled is None
 
 

@@ -14,7 +14,7 @@ from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.suspects import Suspect
 from monai_weaksup.engines import ObjectiveTrainer, StepSampler
 from monai_weaksup.engines.methods import dividemix
-from monai_weaksup.engines.methods.dividemix import SUSPECTS, DivideMix
+from monai_weaksup.engines.methods.dividemix import SUSPECTS, DivideMix, SuspectList
 from monai_weaksup.losses import Context, Objective, PartialCrossEntropyLoss
 from monai_weaksup.workflows.training_report import find_report
 
@@ -30,7 +30,7 @@ def pairs(wrong, strokes=False):
     ]
 
 
-def trainer_on(dataset, steps=80):
+def trainer_on(dataset, steps=80, kinds=(DivideMix,)):
     """Train one voxel's worth of network, on patches that hold a part of each scan."""
     torch.manual_seed(0)
     spec = load_dataset(dataset)
@@ -44,7 +44,7 @@ def trainer_on(dataset, steps=80):
         network=network,
         optimizer=torch.optim.Adam(network.parameters(), lr=0.3),
         objective=Objective({"strokes": PartialCrossEntropyLoss()}),
-        methods=[DivideMix(batches, dataset.parent)],
+        methods=[kind(batches, dataset.parent) for kind in kinds],
     )
 
 
@@ -59,7 +59,16 @@ def test_wrong_annotations_are_listed_as_text(make_dataset, tmp_path, strokes):
     assert listed(tmp_path) == {("c2", "'=a"), ("c7", "'=a")}
 
 
-def test_clean_annotations_are_not(make_dataset, tmp_path):
+def test_listing_alone_changes_no_weight(make_dataset, tmp_path):
+    dataset = make_dataset(pairs(WRONG))
+    plain, listing = trainer_on(dataset, kinds=()), trainer_on(dataset, kinds=(SuspectList,))
+    plain.run()
+    listing.run()
+    assert listed(tmp_path) >= {("c2", "a"), ("c7", "a")}
+    torch.testing.assert_close(plain.network.state_dict(), listing.network.state_dict(), rtol=0, atol=0)
+
+
+def test_clean_annotations_are_not_listed(make_dataset, tmp_path):
     trainer_on(make_dataset(pairs({}))).run()
     assert not listed(tmp_path)
 
@@ -91,7 +100,6 @@ def method(make_dataset):
     plan = Plan(class_names=spec.classes.names, class_values=spec.classes.values)
     method = DivideMix(TrainingBatches(spec.cases, spec.classes, plan, "unused"), "unused")
     method.suspect[1, 1] = True
-    method._note_suspects()
     return method
 
 
@@ -102,6 +110,13 @@ def test_only_the_suspect_class_of_the_suspect_case_is_replaced(method):
     assert context.target[:, 0].tolist() == [[-1, 1, -1, 2, 2, 0], [-1, 0, 1, 2, 2, 0]]
     assert torch.equal(context.propagated, context.target)
     assert method.tally[1, 1:].tolist() == [[0, 1, 1, 1], [1, 2, 2, 1]]
+
+
+def test_finding_an_organ_that_nobody_drew_is_no_disagreement(method):
+    labels, undrawn = torch.tensor([[[0, 1, 0]]]), torch.tensor([[False, False, True]])
+    context = Context(torch.eye(3)[None], target=labels, undrawn=undrawn)
+    method.score(context, {"case": torch.tensor([0])}, lambda context: context)
+    assert method.tally[0, 1:].tolist() == [[1, 1, 1, 1], [0, 0, 0, 0]]
 
 
 def test_a_step_never_reads_a_value_back(method):
@@ -122,16 +137,16 @@ def test_a_step_adds_what_the_other_ranks_saw(method, monkeypatch):
 def test_the_report_has_the_list_until_a_training_makes_none(make_dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(dividemix, "find_suspects", lambda *_: [Suspect(1, 1, 0.75, 0.125, 1)])
     out = tmp_path / "model"
-    for name, expected in (("dividemix", True), ("none", False)):
+    for name, expected in (("list_suspects", True), ("none", False)):
         dataset = make_dataset(pairs({})[:2], extra=f"methods: {{noisy_labels: {name}}}")
         train(dataset, out=out, steps=2, device="cpu", overwrite=True)
         report, sentences = find_report(out)
         assert ('check.html#case-c1">c1<' in report.read_text("utf-8")) is expected
-        assert any("of 1 case are probably wrong" in sentence for sentence in sentences) is expected
+        assert any("of 1 case may be wrong" in sentence for sentence in sentences) is expected
         assert not list(out.rglob("*.csv"))
 
 
-@pytest.mark.parametrize(("masks", "strokes", "expected"), [(10, 0, ["dividemix"]), (9, 20, [])])
-def test_it_is_the_default_from_ten_full_masks_on(masks, strokes, expected):
+@pytest.mark.parametrize(("masks", "strokes", "expected"), [(10, 0, ["list_suspects"]), (9, 20, [])])
+def test_listing_is_the_default_from_ten_full_masks_on(masks, strokes, expected):
     sources = [AnnotationSource(Path("labels"), unlabelled) for unlabelled in [None] * masks + [0] * strokes]
     assert MethodChoice().names([Case("case", Path("scan"), (source,)) for source in sources]) == expected

@@ -35,7 +35,7 @@ def test_agreement_is_the_share_of_painted_voxels_that_are_predicted_so(model, p
     expected = [np.mean(predicted[strokes == value] == value % 3) for value in (3, 1, 2)]
     assert list(outcome.agreement.values()) == pytest.approx(expected)
     assert min(expected) < 0.95
-    assert Validation([outcome], dataset.classes.names).evaluation is None
+    assert Validation([outcome], dataset.classes.names, "").evaluation is None
 
 
 def test_held_out_patients_are_scored_and_not_trained_on(phantoms, tmp_path):

@@ -2,7 +2,7 @@
 
 from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.methods.catalogue import RECIPES, Ancestor, Recipe, follow_recipe, make_methods
-from monai_weaksup.engines.methods.dividemix import DivideMix
+from monai_weaksup.engines.methods.dividemix import DivideMix, SuspectList
 from monai_weaksup.engines.methods.fine_tuning import FineTuning
 from monai_weaksup.engines.methods.perturbations import CopyPaste, Deformation, Mixing
 from monai_weaksup.engines.methods.pretraining import Inpainting, SimCLR
@@ -21,6 +21,7 @@ __all__ = [
     "Recipe",
     "SelfTraining",
     "SimCLR",
+    "SuspectList",
     "Teacher",
     "TrainingMethod",
     "follow_recipe",

@@ -13,7 +13,7 @@ from torch import nn
 from monai_weaksup.data import Plan, TrainingBatches
 from monai_weaksup.data.inheritance import channels_in, require_fitted
 from monai_weaksup.engines.methods.base import TrainingMethod
-from monai_weaksup.engines.methods.dividemix import DivideMix
+from monai_weaksup.engines.methods.dividemix import DivideMix, SuspectList
 from monai_weaksup.engines.methods.fine_tuning import FineTuning
 from monai_weaksup.engines.methods.perturbations import CopyPaste, Deformation, Mixing, Perturbation
 from monai_weaksup.engines.methods.pretraining import PRETRAINING_SHARE, Inpainting, SimCLR
@@ -100,6 +100,8 @@ def make_methods(
         if name == "fine_tuning" or (name == "distillation" and not teacher):
             option, key = ("--from", "source_dir") if name == "fine_tuning" else ("--teacher", "teacher_dir")
             raise InputError(f"'{name}' needs a trained model: give {option}, or {key} in the bundle CLI.")
+        if name == "list_suspects":
+            return SuspectList(batches, run_dir)
         if name == "dividemix":
             return DivideMix(batches, run_dir)
         if name in _PRETRAINING:

@@ -1,9 +1,9 @@
-"""Finding the annotations that are probably wrong while training, and no longer learning from them."""
+"""Finding the annotations that may be wrong while training, and on request no longer learning from them."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,13 +29,11 @@ _REVIEWS = 20
 _MEMORY = 0.85  # The weight that the earlier patches keep at each review.
 
 
-class DivideMix(TrainingMethod):
-    """DivideMix's split (Li et al., 2020) per case and class, with one network and no extra forward pass.
+class SuspectList(TrainingMethod):
+    """List the annotations that the network disagrees with most. Training is exactly as without it.
 
     Each step adds to a tally of how the network agrees with each annotation. Twenty times in a run,
-    `find_suspects` reviews it, which is the only time that a GPU is waited for. In a suspect's case, the
-    network's own prediction takes the place of the labels of that class. The annotation is still tallied,
-    so it can regain trust. While nothing is suspect, training is exactly as without this method.
+    `find_suspects` reviews it, which is the only time that a GPU is waited for.
 
     Args:
         batches: What is trained on.
@@ -43,7 +41,7 @@ class DivideMix(TrainingMethod):
 
     Attributes:
         tally: What `find_suspects` takes, the same on all ranks.
-        suspect: True for each annotation that is not learnt from, `(cases, channels)`.
+        suspect: True for each annotation that the last review listed, `(cases, channels)`.
     """
 
     tally: Tensor
@@ -51,7 +49,7 @@ class DivideMix(TrainingMethod):
 
     def __init__(self, batches: TrainingBatches, run_dir: Path | str) -> None:
         super().__init__()
-        self._batches, self._list, self._has_suspects = batches, Path(run_dir, SUSPECTS), False
+        self._batches, self._list = batches, Path(run_dir, SUSPECTS)
         shape = (len(batches.data), len(batches.plan.class_names))
         self.register_buffer("tally", torch.zeros(*shape, 4))
         self.register_buffer("suspect", torch.zeros(shape, dtype=torch.bool))
@@ -60,7 +58,6 @@ class DivideMix(TrainingMethod):
         steps, every = trainer.plan.steps, max(trainer.plan.steps // _REVIEWS, 1)
         reviews = Events.ITERATION_COMPLETED(lambda _, step: (steps - step) % every == 0)
         trainer.add_event_handler(reviews, lambda: self._review(is_last=trainer.state.iteration == steps))
-        trainer.add_event_handler(Events.STARTED | reviews, self._note_suspects)
 
     def score(self, context: Context, batch: Batch, rest: Callable[[Context], Scores]) -> Scores:
         if context.progress < _WARM_UP or context.target is None:
@@ -70,14 +67,10 @@ class DivideMix(TrainingMethod):
         if context.undrawn is not None:  # Finding an organ that nobody drew is no disagreement.
             counts = counts.masked_fill(context.undrawn[..., None], 0)
         self._record(batch["case"], counts)
-        if not self._has_suspects:
-            return rest(context)
-        suspect = self.suspect[batch["case"]]
-        target, propagated = (
-            None if labels is None else _refine(labels, predicted, suspect)
-            for labels in (context.target, context.propagated)
-        )
-        return rest(replace(context, target=target, propagated=propagated))
+        return rest(self._relabel(context, predicted, batch["case"]))
+
+    def _relabel(self, context: Context, predicted: Tensor, cases: Tensor) -> Context:
+        return context
 
     @cached_property
     def _is_full_mask(self) -> np.ndarray:
@@ -97,13 +90,26 @@ class DivideMix(TrainingMethod):
         if is_last and rank() == 0:
             write_table(self._list, [_COLUMNS, *map(self._row, suspects)])
 
-    def _note_suspects(self) -> None:
-        self._has_suspects = bool(self.suspect.any())
-
     def _row(self, suspect: Suspect) -> Sequence[str]:
         case, name = self._batches.data[suspect.case], self._batches.plan.class_names[suspect.channel]
         numbers = (f"{number:.3f}" for number in (suspect.loss, suspect.usual, suspect.probability))
         return case.name, name, *numbers, "; ".join(str(source.path) for source in case.annotations)
+
+
+class DivideMix(SuspectList):
+    """DivideMix's split (Li et al., 2020) per case and class, with one network and no extra forward pass.
+
+    In a suspect's case, the network's own prediction takes the place of the labels of that class. The
+    annotation is still tallied, so it can regain trust. It takes the arguments of `SuspectList`.
+    """
+
+    def _relabel(self, context: Context, predicted: Tensor, cases: Tensor) -> Context:
+        other = copy.copy(context)  # It shares the softmax.
+        other.target, other.propagated = (
+            None if labels is None else _refine(labels, predicted, self.suspect[cases])
+            for labels in (context.target, context.propagated)
+        )
+        return other
 
 
 def _count(labels: Tensor, predicted: Tensor, classes: int) -> Tensor:
