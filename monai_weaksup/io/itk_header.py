@@ -12,6 +12,7 @@ from monai_weaksup.io.sizes import inflate, is_suspiciously_small, require_infla
 
 _NRRD_FIELD = re.compile(r"([a-zA-Z ]+): (.*)")
 _META_FIELD = re.compile(r"\s*(\w+)\s*=(.*)")
+_SEVERAL_FILES = re.compile(r"^LIST|%")  # A list, or a pattern such as `slice%03d.raw 1 40 1`.
 
 
 class TextHeader(NamedTuple):
@@ -41,7 +42,9 @@ class TextHeader(NamedTuple):
         """Raise `ValueError` unless this many values are stored. `verify` also tests their checksum."""
         declared = count if self.encoding == "text" else count * bytes_each
         is_compressed = self.encoding == "compressed"
-        if self.data_file and not self.detached_data:  # It may be a list or a pattern of files.
+        if self.data_file and not self.detached_data:
+            if not _SEVERAL_FILES.search(self.data_file):
+                raise ValueError(f"its data file {self.data_file} is missing")
             files = filter(Path.is_file, self.path.parent.rglob("*"))
             require_stored(declared, sum(file.stat().st_size for file in files), compressed=is_compressed)
             return

@@ -126,3 +126,13 @@ def test_a_dicom_seg_finds_its_series_whatever_they_are_called(shared_data, tmp_
     shutil.copy(shared_data / "formats" / "dcmqi" / "liver.dcm", tmp_path)
     content, _ = draft(tmp_path, "background")
     assert (content["images"], content["classes"]) == ("scans/first", {"Liver": 1})
+
+
+def test_full_masks_of_a_thin_structure_are_not_taken_for_strokes(tmp_path):
+    mask = np.zeros((20, 20, 12), np.uint8)
+    mask[4:16, 4:16, 5] = 1
+    for seed in range(2):
+        scan = np.random.default_rng(seed).normal(100, 10, (1, *mask.shape)) + 50 * mask
+        write_volume(tmp_path / "images" / f"case{seed}.nii", Volume(scan, np.eye(4)))
+        write_volume(tmp_path / "labels" / f"case{seed}.nii", Volume(mask, np.eye(4)))
+    assert draft(tmp_path, "background")[1] == ["background"]

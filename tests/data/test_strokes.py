@@ -6,7 +6,7 @@ from nibabel.affines import from_matvec
 from monai_weaksup.data.label_mapping import map_labels
 from monai_weaksup.data.phantom import make_phantom
 from monai_weaksup.data.simulation import simulate_scribbles
-from monai_weaksup.data.strokes import is_thin, resampling_damage
+from monai_weaksup.data.strokes import is_thin, looks_like_strokes, resampling_damage
 from monai_weaksup.io import Grid, Volume
 
 HALVED = Grid((4, 4, 4), from_matvec(2 * np.eye(3), np.full(3, 0.5)))
@@ -38,3 +38,13 @@ def test_scribbles_are_thin_and_masks_are_not():
     assert not is_thin(mask.data > 0)
     assert not is_thin(mask.data[:, :, 16:17] > 0)
     assert not is_thin(np.zeros((3, 3, 3), bool))
+
+
+def test_a_thin_structure_is_told_from_strokes_by_the_scan():
+    wall, vessel, organ = np.zeros((3, 24, 24, 12), int)
+    wall[4:20, 4:20, 6] = vessel[8, 8] = organ[2:22, 2:22] = 1
+    noise = np.random.default_rng(0).normal(0, 10, (1, 24, 24, 12))
+    for thin in (wall, vessel):
+        assert not looks_like_strokes(thin, noise + 30 * thin)
+        assert looks_like_strokes(thin, noise + 30 * organ)
+    assert not looks_like_strokes(organ, noise)

@@ -6,19 +6,31 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from monai_weaksup.data.class_names import markup_name
 from monai_weaksup.data.draft.discovery import Pairing
-from monai_weaksup.data.strokes import is_thin
+from monai_weaksup.data.label_mapping import map_labels
+from monai_weaksup.data.placement import align
+from monai_weaksup.data.strokes import looks_like_strokes
 from monai_weaksup.data.voxel_sample import most_common
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Format, read_labels, read_markups, read_segment_names, require_format
+from monai_weaksup.io import (
+    Format,
+    Volume,
+    read_image,
+    read_labels,
+    read_markups,
+    read_segment_names,
+    require_format,
+    scan_name,
+)
 
 _POINT_NUMBER = re.compile(r"-\d+$")  # Slicer calls the points of a list `liver-1`, `liver-2` and so on.
+_SCANS_READ = 9
 
 
 @dataclass
@@ -70,14 +82,15 @@ def read_sources(pairings: Iterable[Pairing]) -> list[Source]:
 
 
 def _read(pairing: Pairing) -> Source:
-    source, fillers, thin = Source([pairing]), Counter[int](), []
+    source, fillers, votes = Source([pairing]), Counter[int](), []
     for file, case in pairing.cases.items():
         with suppress(InputError):  # A damaged file is for the audit to report.
             if require_format(file) is Format.MARKUPS:
                 for mark in read_markups(file):
                     source.names.setdefault(_POINT_NUMBER.sub("", markup_name(file, case, mark.names)), None)
                 continue
-            labels, segments = read_labels(file).data, read_segment_names(file)
+            volume, segments = read_labels(file), read_segment_names(file)
+            labels = volume.data
             # A segmentation may be cropped to its segments, and what it lacks is still 0.
             filler = 0 if segments is not None else most_common(labels)
             for value, name in (segments or {}).items():
@@ -85,7 +98,23 @@ def _read(pairing: Pairing) -> Source:
             if segments is None:
                 source.values |= {filler, *np.unique(labels[labels != filler]).tolist()}
             fillers[filler] += 1
-            thin.append(is_thin(np.pad(labels != filler, [(int(size > 1),) * 2 for size in labels.shape])))
+            if len(votes) < _SCANS_READ and (labels != filler).any():
+                votes.append(_looks_like_strokes(file, volume, filler, _scan_of(case, pairing)))
     if fillers:
-        source.filler, source.are_strokes = fillers.most_common(1)[0][0], 2 * sum(thin) > len(thin)
+        source.filler, source.are_strokes = fillers.most_common(1)[0][0], 2 * sum(votes) > len(votes)
     return source
+
+
+def _scan_of(case: str, pairing: Pairing) -> Path:
+    scans = {scan_name(scan): scan for group in pairing.images for scan in group.files}
+    for name in (case, *(case + ending for ending in pairing.channels)):
+        if name in scans:
+            return scans[name]
+    raise InputError(f"No scan is named '{case}'.")
+
+
+def _looks_like_strokes(file: Path, volume: Volume, filler: int, scan: Path) -> bool:
+    image = read_image(scan, channels=())
+    marks = np.where(volume.data == filler, 0, volume.data.astype(np.int32) - volume.data.min() + 1)
+    placed = align(file, replace(volume, data=marks), scan, image.grid)
+    return looks_like_strokes(map_labels(placed, image.grid), image.data)
