@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 
 from monai_weaksup import __version__
+from monai_weaksup.bundle.files import SCRIPTS, WEIGHTS
+from monai_weaksup.io.receipts import fingerprint_files
 
 _LENGTH = 24
-_BLOCK_BYTES = 2**20
+_MODEL_FILES = ("configs/*", SCRIPTS, WEIGHTS.as_posix())
 
 
 def fingerprint(*values: object) -> str:
@@ -17,11 +18,7 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(ascii((__version__, values)).encode()).hexdigest()[:_LENGTH]
 
 
-def fingerprint_files(files: Iterable[Path]) -> str:
-    """Return a name that changes with the bytes of any file, but not with its place or date."""
-    digest = hashlib.sha256()
-    for file in files:
-        with file.open("rb") as stream:
-            while block := stream.read(_BLOCK_BYTES):
-                digest.update(block)
-    return digest.hexdigest()[:_LENGTH]
+def fingerprint_model(root: Path) -> str:
+    """Return a name that changes with a bundle's configs, scripts and weights."""
+    files = (file for pattern in _MODEL_FILES for file in sorted(root.glob(pattern)))
+    return fingerprint_files(filter(Path.is_file, files))

@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from torch import nn
 
+from monai_weaksup.bundle.edits import record_bundle
 from monai_weaksup.bundle.files import refuse_trained, run_folder, save_trained
 from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.data import TrainingBatches
@@ -48,6 +49,7 @@ def run_training(
             trainer.run()
         if rank() == 0:
             save_trained(root, unwrapped(trainer.network), batches)
+            record_bundle(Path(root))
 
 
 def unfinished_folder(root: Path | str) -> Path:

@@ -18,6 +18,7 @@ from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
 from monai_weaksup.cli.suggest import suggest
 from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
 from monai_weaksup.cli.train import train
+from monai_weaksup.memory import OUT_OF_MEMORY, is_out_of_memory
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -42,12 +43,18 @@ class Format(str, Enum):
 
 
 def main() -> None:
-    """Run `weaksup`. A mistake in the input ends in one message and exit status 1."""
+    """Run `weaksup`. A mistake in the input, or a lack of memory, ends in one message and exit status 1."""
     warnings.showwarning = show_warning
     try:
         app()
-    except (weaksup.InputError, FloatingPointError, OSError) as error:
+    except weaksup.InputError as error:
         sys.exit(f"Error: {plain(error)}")
+    except Exception as error:
+        if is_out_of_memory(error):
+            sys.exit(f"Error: {OUT_OF_MEMORY}")
+        if isinstance(error, FloatingPointError | OSError):
+            sys.exit(f"Error: {plain(error)}")
+        raise
 
 
 def _show_version(wanted: bool) -> None:
@@ -131,7 +138,8 @@ def predict(
             sharded="TORCHELASTIC_RUN_ID" in os.environ,  # `torchrun` sets it.
             progress=progress,
         )
-    from monai_weaksup.reports.predictions import REPORT, VOLUMES
+    from monai_weaksup.reports.predictions import REPORT
+    from monai_weaksup.reports.volume_table import VOLUMES
 
     print(plain(f"Predictions: {len(written)} in {out}\nVolumes: {out / VOLUMES}\nReport: {out / REPORT}"))
 

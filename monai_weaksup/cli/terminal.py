@@ -73,14 +73,19 @@ def show_scores(scores: Evaluation, *, per_case: bool = False) -> None:
                 score.dice,
                 score.hausdorff95_mm,
                 score.surface_dice,
-                f"{score.volume_error_ml:+.2f}",
+                _millilitres(score.volume_error_ml, sign="+"),
             )
     table.add_section()
     for name, mean in scores.classes.items():
-        error = f"{mean.absolute_volume_error_ml:.2f}"
+        error = _millilitres(mean.absolute_volume_error_ml)
         add(f"mean of {mean.cases}", name, mean.dice, mean.hausdorff95_mm, mean.surface_dice, error)
     Console(markup=False, emoji=False, highlight=False).print(table)
     print(*map(plain, scores.notes), f"Mean Dice: {scores.mean_dice:.3f}", sep="\n")
+
+
+def _millilitres(volume: float, sign: str = "") -> str:
+    """Write a volume with two decimals, or with three digits if it is as small as in microscopy."""
+    return f"{volume:{sign}.3g}" if 0 < abs(volume) < 0.1 else f"{volume:{sign}.2f}"
 
 
 def show_audit(audit: Audit) -> None:

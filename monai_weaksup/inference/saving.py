@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,16 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.inference.transforms import FILE_KEY, as_volume
 from monai_weaksup.io import (
     Format,
-    refuse_existing,
     require_format,
     require_writable,
     scan_name,
     write_labels,
     write_volume,
 )
+from monai_weaksup.io.outputs import staging_folder
+from monai_weaksup.io.receipts import Output, folder_lock
+
+BUNDLE_CLI = "the bundle CLI"
 
 _SUFFIXES = {"nifti": ".nii.gz", "seg.nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
 
@@ -29,7 +33,7 @@ class SaveImageVolumed(MapTransform):
 
     Args:
         output_dir: The folder to write to.
-        overwrite: Replace existing predictions. A scan itself is never replaced.
+        overwrite: Replace the predictions that it wrote before. One that was corrected since is kept.
         format: `"nifti"`, `"seg.nrrd"` for 3D Slicer, or `"dicom-seg"` for scans that are DICOM.
         plan: Names the classes, which every format but NIfTI needs.
 
@@ -50,17 +54,28 @@ class SaveImageVolumed(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         paths = self.paths_for(Path(data["image"].meta[FILE_KEY]), probabilities="probabilities" in data)
-        refuse_existing(paths.values(), self.overwrite)
-        self.write(data, paths)
+        outputs = {key: Output(path, BUNDLE_CLI, folder=self.output_dir) for key, path in paths.items()}
+        if is_corrected(outputs["pred"]):
+            warnings.warn(f"{paths['pred']} was corrected after it was predicted, and is kept.", stacklevel=2)
+            return data
+        for output in outputs.values():
+            output.require_replaceable(self.overwrite)
+        with staging_folder(paths["pred"]) as folder:
+            staged = self.stage(data, paths, folder)
+            with folder_lock(self.output_dir):
+                for key, output in outputs.items():
+                    output.put(staged[key])
         return data
 
-    def write(self, data: Mapping[str, Any], paths: Mapping[str, Path]) -> None:
-        """Write those outputs that have a path, replacing any file there."""
+    def stage(self, data: Mapping[str, Any], paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+        """Write the outputs that have a path into a temporary folder, and return where each of them is."""
         scan = Path(data["image"].meta[FILE_KEY])
-        if "pred" in paths:
-            write_labels(paths["pred"], as_volume(data["pred"][0]), like=scan, names=self.names)
-        if "probabilities" in paths:
-            write_volume(paths["probabilities"], as_volume(data["probabilities"]), like=scan)
+        staged = {key: folder / key / path.name for key, path in paths.items()}
+        if "pred" in staged:
+            write_labels(staged["pred"], as_volume(data["pred"][0]), like=scan, names=self.names)
+        if "probabilities" in staged:
+            write_volume(staged["probabilities"], as_volume(data["probabilities"]), like=scan)
+        return staged
 
     def paths_for(self, scan: Path, *, probabilities: bool) -> dict[str, Path]:
         """Return where each output of `scan` goes.
@@ -75,6 +90,13 @@ class SaveImageVolumed(MapTransform):
         if any(path.exists() and path.samefile(scan) for path in paths.values()):
             raise InputError(f"{scan} would be replaced by its own prediction. Choose another output folder.")
         return paths
+
+
+def is_corrected(prediction: Output) -> bool:
+    """Tell whether a prediction was edited, or replaced by what `complete` made of strokes."""
+    return prediction.is_edited or (
+        prediction.receipt is not None and prediction.receipt.command == "complete"
+    )
 
 
 def _file_name(scan: Path, format: str) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from monai_weaksup.errors import InputError
 
@@ -20,12 +21,28 @@ def atomic_path(path: Path) -> Iterator[Path]:
         InputError: The file system refused the write.
     """
     path = Path(path)
+    with staging_folder(path) as folder:
+        yield folder / path.name
+        (folder / path.name).replace(path)
+
+
+@contextmanager
+def staging_folder(path: Path) -> Iterator[Path]:
+    """Yield a hidden folder beside `path`, and delete it afterwards.
+
+    It is no `TemporaryDirectory`, whose private permissions would stay with a file on Windows.
+
+    Raises:
+        InputError: The file system refused to write `path`.
+    """
+    folder = path.with_name(f".partial-{secrets.token_hex(6)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            temporary = Path(folder) / path.name
-            yield temporary
-            temporary.replace(path)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         cause = "a file is in the way of its folder" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"{path} cannot be written: {cause or error}.") from error

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from monai_weaksup import __version__
+from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, refuse_existing
 from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.colours import css_colours
@@ -51,13 +52,13 @@ def write_page(path: Path, template: str, *, subject: str, class_names: Sequence
         stream.writelines(map(_encode, pieces))
 
 
-def read_page(path: Path, *, subject: str, overwrite: bool) -> Album:
+def read_page(path: Path, *, subject: str, overwrite: bool = False) -> Album:
     """Make sure that a page may be replaced, and return the pictures that it keeps under a key.
 
-    A page of ours on the same subject may always be brought up to date.
+    A page of ours on the same subject may always be brought up to date. One on another needs `overwrite`.
 
     Raises:
-        InputError: Something else is at `path`, and `overwrite` is not set.
+        InputError: What is at `path` has to stay.
     """
     page = _Reader()
     if path.is_file():
@@ -66,6 +67,11 @@ def read_page(path: Path, *, subject: str, overwrite: bool) -> Album:
                 page.feed(text)
     if page.subject == _encode(subject).decode():
         return page.pictures
+    if page.subject is None and path.exists():
+        raise InputError(
+            f"{path} already exists and is no page of weaksup's, so it is never replaced. "
+            "Choose another place, or move it away."
+        )
     refuse_existing([path], overwrite)
     return Album()
 

@@ -2,118 +2,176 @@
 
 from __future__ import annotations
 
-import time
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.io import Volume
+from monai_weaksup.io.receipts import Output, folder_lock
 from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.pages import read_page, write_page
 from monai_weaksup.reports.pictures import cut, take_picture
 from monai_weaksup.reports.views import choose_views
-from monai_weaksup.reports.volume_table import Row, VolumeTable
-from monai_weaksup.reports.volumes import flag_volumes, measure_volumes
+from monai_weaksup.reports.volume_table import VOLUMES, Row, VolumeTable
+from monai_weaksup.reports.volumes import measure_volumes
 
-VOLUMES = "volumes.csv"
 REPORT = "report.html"
+OF_ANOTHER_MODEL = "This is an earlier model's result."
 
 _SUBJECT = "The label maps in this folder"
 _OUTDATED = "The latest call failed on this scan, so this result is an earlier call's."
-_SAVING_INTERVAL = 1.0  # Seconds. Even a process that is killed then leaves nearly all of its rows.
+_INTERRUPTED = "The call that was replacing its prediction has not finished."
 
 
 class PredictionReport:
     """Adds predictions to what a folder's `volumes.csv` and `report.html` already hold.
 
-    Several processes may add to one folder at the same time.
+    Several processes may add to one folder at the same time. Each change is in the table at once.
 
     Args:
         folder: The folder of the predictions.
         plan: The model's plan.
-        overwrite: Replace files of those names that are not ours.
+
+    Attributes:
+        strays: Why inputs are no scans at all. They get no row, and only this call's page lists them.
 
     Raises:
-        InputError: There are such files, and `overwrite` is not set.
+        InputError: Files of those names are not ours.
     """
 
-    def __init__(self, folder: Path, plan: Plan, *, overwrite: bool = False) -> None:
-        self.folder, self.plan, self.overwrite = folder, plan, overwrite
-        self._lock = FileLock(folder / ".volumes.lock")
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self.folder, self.plan = folder, plan
+        self._page, self._withdrawn_page = folder / REPORT, folder / f".{REPORT}"
+        self.strays: list[str] = []
         self._pictures = Album()
-        self._unsaved: list[Row] = []
-        self._due = 0.0
+        table = VolumeTable(folder / VOLUMES)
         # Colours follow the table's columns, which may start with the classes of another model.
-        names = list(dict.fromkeys([BACKGROUND, *self._read_table().classes, *plan.class_names[1:]]))
+        names = list(dict.fromkeys([BACKGROUND, *table.classes, *plan.class_names[1:]]))
         self._channels = [names.index(name) for name in plan.class_names[1:]]
-        self._read_pictures()
+        self._found_rows = {row["file"]: row for row in table.rows if table.volumes_in(row)}
+        self._found_pictures = set(self._read_pictures())
 
-    def add(self, case: str, file: Path, image: Volume, labels: Volume, *, adaptation: str = "") -> list[str]:
-        """Put a prediction in the table, keep its picture for the page, and return its flags.
+    def lists(self, file: Path) -> bool:
+        """Tell whether the table had volumes for this file when this call began."""
+        return file.name in self._found_rows
+
+    def current_flags(self, mask: Output) -> str | None:
+        """Return the flags of a label map that the table and the page showed as it is, or else None."""
+        if not self.lists(mask.path) or _picture_key(mask) not in self._found_pictures:
+            return None
+        flags = self._found_rows[mask.path.name]["flags"]
+        return None if _OUTDATED in flags or OF_ANOTHER_MODEL in flags else flags
+
+    def add(
+        self,
+        case: str,
+        mask: Output,
+        image: Volume,
+        labels: Volume,
+        flags: Sequence[str],
+        adaptation: str = "",
+    ) -> None:
+        """Put a label map in the table, and keep its picture for the page.
 
         Args:
             case: The scan's name.
-            file: Where the prediction was written.
+            mask: Where the label map is.
             image: The scan, on any grid.
-            labels: The predicted class values.
+            labels: The class values.
+            flags: Sentences on what is doubtful.
             adaptation: What was done to adapt the model to this scan.
         """
-        volumes_ml = measure_volumes(labels, self.plan)
-        flags = flag_volumes(volumes_ml, self.plan)
-        self._unsaved.append(Row(case, file.name, volumes_ml, " ".join(flags), adaptation))
-        if time.monotonic() >= self._due:
-            self._save_table()
+        self.put(Row(case, mask.path.name, measure_volumes(labels, self.plan), " ".join(flags), adaptation))
         (view,) = choose_views(labels)
         values = cut(view, labels)[..., None]
         plane = np.select([values == value for value in self.plan.class_values[1:]], self._channels)
-        self._pictures[file.name] = take_picture(view, image, Volume(plane, view.grid.affine))
-        return flags
+        self._pictures[_picture_key(mask)] = take_picture(view, image, Volume(plane, view.grid.affine))
 
-    def flag_outdated(self, file: Path) -> None:
-        """Say in the row of a prediction that it could not be renewed."""
-        with self._lock:
-            table = self._read_table()
+    def put(self, row: Row) -> None:
+        """Add a row to the table, or bring it up to date."""
+        with self._editing() as table:
+            table.put(row)
+
+    def add_failure(self, case: str, cause: str) -> None:
+        """Say why a scan has no prediction, or why the one that it has could not be renewed."""
+        with self._editing() as table:
+            earlier = [row for row in table.rows if row["case"] == case and row["file"]]
+            for row in earlier:
+                if (self.folder / row["file"]).exists():
+                    row["flags"] = f"{row['flags'].partition(_OUTDATED)[0]} {_OUTDATED} {cause}".strip()
+                else:
+                    table.fill(row, Row(case, "", {}, cause))
+            if not earlier:
+                table.put(Row(case, "", {}, cause))
+
+    def flag(self, files: Collection[str], flag: str) -> None:
+        """Add a flag to the rows of these files."""
+        with self._editing() as table:
             for row in table.rows:
-                if row["file"] == file.name and _OUTDATED not in row["flags"]:
-                    row["flags"] = f"{_OUTDATED} {row['flags']}".strip()
-            table.save()
+                if row["file"] in files and flag not in row["flags"]:
+                    row["flags"] = f"{flag} {row['flags']}".strip()
 
-    def finish(self, failures: Sequence[str] = ()) -> None:
-        """Write the table and the page, if there is any prediction. The page also lists the `failures`."""
-        if not self._pictures and not self._read_pictures():
+    def withdraw(self, files: Collection[str]) -> dict[str, dict[str, str]]:
+        """Empty the rows of files that are about to change, and hide the page until it is written again.
+
+        Returns:
+            Those rows as they were, by file.
+        """
+        with self._editing() as table:
+            rows = [row for row in table.rows if row["file"] in files]
+            withdrawn = {row["file"]: dict(row) for row in rows}
+            for row in rows:
+                table.fill(row, Row(row["case"], "", {}, _INTERRUPTED))
+            if rows and self._page.exists():
+                self._page.replace(self._withdrawn_page)
+        return withdrawn
+
+    def restore(self, withdrawn: dict[str, str]) -> None:
+        """Put back a row that `withdraw` returned."""
+        with self._editing() as table:
+            if row := table.find(withdrawn["case"], withdrawn["file"]):
+                row |= withdrawn
+
+    def write_page(self) -> None:
+        """Write the page from the table, if there is one."""
+        if not (self.folder / VOLUMES).exists():
             return
-        with self._lock:
-            table = self._save_table()
+        with folder_lock(self.folder):
+            table = VolumeTable(self.folder / VOLUMES)
             rows = [table.volumes_in(row) for row in table.rows]
             columns = {name: [row[name] for row in rows if name in row] for name in table.classes}
+            files = {row["file"] for row in table.rows if row["file"]}
             write_page(
-                self.folder / REPORT,
+                self._page,
                 "prediction.html",
                 subject=_SUBJECT,
                 class_names=[BACKGROUND, *table.classes],
                 plan=self.plan,
                 table=table,
+                strays=self.strays,
                 spreads={name: np.percentile(ml, [0, 50, 100]) for name, ml in columns.items() if ml},
                 pictures=ChainMap(self._pictures, self._read_pictures()),
-                failures=failures,
+                keys={file: _picture_key(Output(self.folder / Path(file).name, "predict")) for file in files},
             )
+            self._withdrawn_page.unlink(missing_ok=True)
 
-    def _save_table(self) -> VolumeTable:
-        with self._lock:
-            table = self._read_table()
-            for row in self._unsaved:
-                table.put(row)
+    @contextmanager
+    def _editing(self) -> Iterator[VolumeTable]:
+        with folder_lock(self.folder):
+            table = VolumeTable(self.folder / VOLUMES)
+            yield table
             table.save()
-        self._unsaved, self._due = [], time.monotonic() + _SAVING_INTERVAL
-        return table
-
-    def _read_table(self) -> VolumeTable:
-        return VolumeTable(self.folder / VOLUMES, overwrite=self.overwrite)
 
     def _read_pictures(self) -> Album:
-        return read_page(self.folder / REPORT, subject=_SUBJECT, overwrite=self.overwrite)
+        return read_page(self._page if self._page.exists() else self._withdrawn_page, subject=_SUBJECT)
+
+
+def _picture_key(mask: Output) -> str:
+    """Name a picture by the bytes that it shows, so that it never passes for a later label map's."""
+    is_of_first_release = mask.receipt is not None and mask.receipt.origin and not mask.receipt.model
+    return mask.path.name if is_of_first_release else f"{mask.path.name} {mask.content}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import itertools
 import json
 import re
@@ -22,8 +23,10 @@ from monai_weaksup.data.yaml_text import load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_image, scan_name
 from monai_weaksup.io.formats import list_folder
+from monai_weaksup.io.receipts import RECEIPTS, folder_lock
 from monai_weaksup.worker.server import NeedsConsentError
 
+_DATASET_FILE = "dataset.yaml"
 _FIRST_TEXT = f"images: images\nannotations: strokes\nunlabelled: 0\nclasses:\n  {BACKGROUND}: 255\n"
 _UNFIT_FOR_FILES = re.compile(r'[\x00-\x1f<>:"/\\|?*.]')  # A dot could hide a file, or start its suffix.
 
@@ -47,27 +50,42 @@ def add_case(folder: Path, name: str, image: Path, strokes: Path, *, consent: bo
     """
     if not (name := _UNFIT_FOR_FILES.sub("_", name.strip())):
         raise InputError("Give the case a name.")
-    path = folder / "dataset.yaml"
-    copies = folder / "images" / f"{name}.nrrd", folder / "strokes" / f"{name}.seg.nrrd"
+    _check_case(folder, name, image, strokes, consent)
+    with folder_lock(folder):  # Another Slicer may be saving here, so only what is found now counts.
+        text, added = _check_case(folder, name, image, strokes, consent)
+        copies = _copies(folder, name)
+        # All is written before anything is moved, and then the classes and the scan precede the strokes.
+        with atomic_path(copies[1]) as new_strokes, atomic_path(copies[0]) as new_image:
+            shutil.copyfile(strokes, new_strokes)
+            shutil.copyfile(image, new_image)
+            if added:
+                with atomic_path(folder / _DATASET_FILE) as new_text:
+                    new_text.write_text(_with_classes(text, added), "utf-8")
+            if copies[0].exists() and not filecmp.cmp(image, copies[0], shallow=False):
+                copies[1].unlink(missing_ok=True)  # A kill must not leave the old strokes on another scan.
+    return copies[0]
+
+
+def _copies(folder: Path, name: str) -> tuple[Path, Path]:
+    return folder / "images" / f"{name}.nrrd", folder / "strokes" / f"{name}.seg.nrrd"
+
+
+def _check_case(
+    folder: Path, name: str, image: Path, strokes: Path, consent: bool
+) -> tuple[str, dict[str, int]]:
+    """Return the text of the dataset file and the classes to add to it, if the case may be saved."""
+    path, copies = folder / _DATASET_FILE, _copies(folder, name)
     _refuse_namesakes(name, copies)
     text = _read_text(path)
     known = _known_classes(path, text) if path.exists() else {BACKGROUND: 255}
     added = _new_classes(strokes, known)
     _require_trainable(image, strokes, known | added)
 
-    changes = [f"replace the scan and the strokes of '{name}'"] * any(map(Path.exists, copies))
+    changes = [f"replace the scan and the strokes of '{name}'"] if any(map(Path.exists, copies)) else []
     changes += [f"add the class '{new}' to {', '.join(known)}" for new in added if path.exists()]
     if changes and not consent:
         raise NeedsConsentError(f"Saving in {folder} will {', and '.join(changes)}. Go on?")
-
-    # Everything is written before anything is moved, and then the classes and the scan precede the strokes.
-    with atomic_path(copies[1]) as new_strokes, atomic_path(copies[0]) as new_image:
-        shutil.copyfile(strokes, new_strokes)
-        shutil.copyfile(image, new_image)
-        if added:
-            with atomic_path(path) as new_text:
-                new_text.write_text(_with_classes(text, added), "utf-8")
-    return copies[0]
+    return text, added
 
 
 def _refuse_namesakes(name: str, copies: Sequence[Path]) -> None:
@@ -84,7 +102,7 @@ def _read_text(path: Path) -> str:
             return path.read_text("utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f"{path} cannot be read as UTF-8 text: {error}.") from error
-    if path.parent.is_dir() and any(map(Path.is_file, path.parent.rglob("[!.]*"))):
+    if any(file.is_file() and file.parent.name != RECEIPTS for file in path.parent.rglob("[!.]*")):
         raise InputError(f"{path.parent} holds other files, and no {path.name}. Choose an empty folder.")
     return _FIRST_TEXT
 

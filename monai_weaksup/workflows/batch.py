@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from monai_weaksup.bundle import Model
+from monai_weaksup.bundle.fingerprints import fingerprint
+from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.engines.throttle import Throttle
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import SaveImageVolumed
+from monai_weaksup.inference.saving import BUNDLE_CLI, is_corrected
 from monai_weaksup.inference.transforms import as_volume
-from monai_weaksup.io import atomic_path, scan_name
-from monai_weaksup.reports.predictions import REPORT, VOLUMES, PredictionReport
-from monai_weaksup.reports.volume_table import VolumeTable
-from monai_weaksup.workflows.receipts import Receipts
+from monai_weaksup.io import Volume, channel_paths, read_image, require_format, scan_name, stored_files
+from monai_weaksup.io.outputs import staging_folder
+from monai_weaksup.io.receipts import Output, fingerprint_files, folder_lock
+from monai_weaksup.memory import OUT_OF_MEMORY, is_out_of_memory
+from monai_weaksup.reports.predictions import PredictionReport
+from monai_weaksup.reports.volume_table import Row
+from monai_weaksup.workflows.prediction_folder import FolderTakenError, PredictionFolder
 
-_REPORTING_SHARE = 0.03  # Of the time. A killed call loses only the report's newest entries.
+_REPORTING_SHARE = 0.03  # Of the time. A killed call loses only the page's newest pictures.
+_CORRECTED = "This label map was changed after it was predicted, and is kept. Delete it to predict it again."
 
 
 class PredictionBatch:
-    """One model's predictions in one folder, with their table and page.
+    """One call's predictions in one folder, with their table and page.
 
     Args:
         model: The model.
+        identity: The fingerprint of its files.
         saver: Gives the folder and the format, and says whether to replace what is there.
         probabilities: Whether the model returns them.
 
@@ -34,82 +46,177 @@ class PredictionBatch:
         InputError: The folder holds somebody else's table or page.
     """
 
-    def __init__(self, model: Model, saver: SaveImageVolumed, *, probabilities: bool) -> None:
-        self.model, self.saver, self.probabilities = model, saver, probabilities
+    def __init__(self, model: Model, identity: str, saver: SaveImageVolumed, *, probabilities: bool) -> None:
+        self.model, self.identity, self.saver, self.probabilities = model, identity, saver, probabilities
         self.failures: list[str] = []
-        folder = saver.output_dir
-        self._report = PredictionReport(folder, model.plan, overwrite=saver.overwrite)
-        rows = VolumeTable(folder / VOLUMES, overwrite=True).rows if (folder / REPORT).exists() else []
-        self._listed = {row["file"] for row in rows}
-        self._receipts = Receipts(folder, model)
-        self._unreported: list[Path] = []
-        self._report_if_due = Throttle(self.write_report, _REPORTING_SHARE)
+        self._report = PredictionReport(saver.output_dir, model.plan)
+        self._folder = PredictionFolder(self._report, identity, overwrite=saver.overwrite)
+        self._write_page_if_due = Throttle(self._report.write_page, _REPORTING_SHARE)
+        self._outputs: dict[Path, dict[str, Output]] = {}
 
-    def outputs(self, scan: Path) -> dict[str, Path]:
-        """Return where a scan's outputs go, by their key in a prediction."""
-        return self.saver.paths_for(scan, probabilities=self.probabilities)
-
-    def is_done(self, scan: Path) -> bool:
-        """Tell whether the folder holds all of a scan's outputs, and reports them.
+    def find_missing(self, scans: Sequence[Path]) -> list[Path]:
+        """Return the scans that need `add`, and repeat the flags of the others. Nothing is written.
 
         Raises:
-            InputError: One of them exists but is of another origin, and may not be replaced.
+            InputError: A file that has to stay is in the way, or the folder is another model's.
         """
-        file = self.outputs(scan)["pred"]
-        return not self._missing(scan) and file.name in self._listed and self._receipts.is_reported(file)
+        self._outputs = {scan: self._find_outputs(scan) for scan in scans}
+        unwritten = {scan: self._unwritten(scan) for scan in scans}
+        if any(unwritten.values()):
+            self._folder.require_free()
+        missing = []
+        for scan, outputs in unwritten.items():
+            self._folder.expect_to_replace(outputs.values())
+            flags = self._report.current_flags(self._outputs[scan]["pred"])
+            if outputs or flags is None:
+                missing.append(scan)
+            elif flags:
+                _warn(scan, [flags])
+        return missing
 
     def add(self, scan: Path) -> None:
-        """Predict a scan and write what is missing of it, or else add to `failures`."""
+        """Write what is missing of a scan's outputs and its row, or else add to `failures`.
+
+        Raises:
+            FolderTakenError: Another call has given the folder to another model.
+        """
         try:
-            self._predict(scan)
-        except InputError as error:
-            self.fail(scan, str(error))
+            flags = self._measure_correction(scan) if self._is_corrected(scan) else self._predict(scan)
+        except FolderTakenError:
+            raise
         except (MemoryError, OSError, RuntimeError, ValueError) as error:
-            self.fail(scan, f"{scan} could not be predicted: {error!r}.")
+            self.fail(scan, _explain(scan, error))
         else:
-            self._report_if_due()
+            _warn(scan, flags)
+        self._write_page_if_due()
 
     def fail(self, scan: Path, message: str) -> None:
-        """Add to `failures`, and flag the row that an earlier call may have given the scan."""
+        """Add to `failures`, and put the message in the scan's row."""
         self.failures.append(message)
-        with suppress(InputError):  # A scan that can have no output has no row either.
-            file = self.outputs(scan)["pred"]
-            if file.name in self._listed:
-                self._receipts.mark_reported(file, is_reported=False)
-                self._report.flag_outdated(file)
+        if not _is_scan(scan):
+            self._report.strays.append(message)
+            return
+        self._folder.keep_earlier(self._outputs.get(scan, {}))
+        self._report.add_failure(scan_name(scan), message)
 
-    def write_report(self) -> None:
-        """Bring the table and the page up to date."""
-        self._report.finish(self.failures)
-        while self._unreported:
-            self._receipts.mark_reported(self._unreported.pop())
+    def finish(self) -> None:
+        """Bring the page up to date."""
+        self._folder.close()
+        self._report.write_page()
 
-    def _predict(self, scan: Path) -> None:
-        origin, missing, file = self._receipts.origin(scan), self._missing(scan), self.outputs(scan)["pred"]
-        prediction = self.model.predict(scan)
-        with ExitStack() as stack:
-            staged = {key: stack.enter_context(atomic_path(path)) for key, path in missing.items()}
-            self.saver.write(prediction, staged)
-            for key, path in missing.items():
-                self._receipts.issue(path, origin, staged[key])
-        if self.saver.overwrite and not self.probabilities:
-            earlier = self.saver.paths_for(scan, probabilities=True)["probabilities"]
-            if self._receipts.origin_of(earlier) not in (None, origin):
-                earlier.unlink()
-        image, labels = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
-        adaptation = str(prediction.get("adaptation") or "")
-        for flag in self._report.add(scan_name(scan), file, image, labels, adaptation=adaptation):
-            warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=2)
-        self._unreported.append(file)
+    def _find_outputs(self, scan: Path) -> dict[str, Output]:
+        paths = self.saver.paths_for(scan, probabilities=True)
+        outputs = {key: Output(path, "predict", folder=self._folder.path) for key, path in paths.items()}
+        # Earlier probabilities count although none are wanted, since they must not outlive their label map.
+        if not self.probabilities and outputs["probabilities"].receipt is None:
+            del outputs["probabilities"]
+        return outputs
 
-    def _missing(self, scan: Path) -> dict[str, Path]:
-        outputs = self.outputs(scan)
-        existing = [] if self.saver.overwrite else [path for path in outputs.values() if path.exists()]
-        origin = self._receipts.origin(scan) if existing else ""
-        for path in existing:
-            if self._receipts.origin_of(path) != origin:
+    def _is_corrected(self, scan: Path) -> bool:
+        mask = self._outputs[scan]["pred"]
+        lost_receipt = mask.content is not None and mask.receipt is None and self._report.lists(mask.path)
+        return is_corrected(mask) or lost_receipt
+
+    def _unwritten(self, scan: Path) -> dict[str, Output]:
+        """Return the outputs to write, and any unwanted probabilities to delete."""
+        if self._is_corrected(scan):
+            return {}
+        outputs, unwritten = self._outputs[scan], {}
+        origin = self._origin(scan) if any(output.receipt for output in outputs.values()) else None
+        for key, output in outputs.items():
+            is_current = output.receipt is not None and output.receipt.origin == origin
+            if is_current and not (self.saver.overwrite and self._is_wanted(key)):
+                continue
+            output.require_replaceable(overwrite=True, also_of=[BUNDLE_CLI])
+            if output.receipt and not self.saver.overwrite:
                 raise InputError(
-                    f"{path} already exists, and is not what this model and method made of {scan} as it is "
-                    "now. Choose another place, or pass --overwrite."
+                    f"{output.path} already exists, and is not what this model and method made of {scan} as "
+                    "it is now. Choose another place, or pass --overwrite."
                 )
-        return {key: path for key, path in outputs.items() if path not in existing}
+            unwritten[key] = output
+        return unwritten
+
+    def _is_wanted(self, key: str) -> bool:
+        return key == "pred" or self.probabilities
+
+    def _origin(self, scan: Path) -> str:
+        """Return the fingerprint of the model and method together with the present content of a scan."""
+        channels = channel_paths(scan, self.model.plan.channel_endings)
+        files = (file for channel in channels for file in stored_files(channel))
+        return fingerprint((self.identity, self.model.inferer.method), fingerprint_files(files))
+
+    def _predict(self, scan: Path) -> list[str]:
+        origin, unwritten, mask = self._origin(scan), self._unwritten(scan), self._outputs[scan]["pred"]
+        prediction = self.model.predict(scan)
+        if unwritten:
+            self._deliver(scan, prediction, unwritten, origin)
+        else:
+            self._add_row(scan, prediction, mask)
+        return prediction.get("flags", [])
+
+    def _deliver(
+        self, scan: Path, prediction: Mapping[str, Any], unwritten: Mapping[str, Output], origin: str
+    ) -> None:
+        """Replace outputs in such an order that, at any moment, all that is there agrees."""
+        mask = self._outputs[scan]["pred"]
+        wanted = {key: output.path for key, output in unwritten.items() if self._is_wanted(key)}
+        with staging_folder(mask.path) as folder:
+            staged = self.saver.stage(prediction, wanted, folder)
+            with self._folder.receiving():
+                present = self._find_outputs(scan)
+                if present["pred"].content != mask.content and _all_made_from(present, origin):
+                    return  # A simultaneous call has just made the very same.
+                for output in (mask, *unwritten.values()):
+                    output.require_untouched()
+                if "pred" in unwritten:
+                    self._report.withdraw([mask.path.name])
+                if "probabilities" in unwritten:
+                    unwritten["probabilities"].path.unlink(missing_ok=True)
+                for key, path in staged.items():
+                    unwritten[key].put(path, origin=origin, model=self.identity)
+                self._add_row(scan, prediction, mask)
+
+    def _add_row(self, scan: Path, prediction: Mapping[str, Any], mask: Output) -> None:
+        image, labels = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
+        flags, adaptation = prediction.get("flags", []), str(prediction.get("adaptation") or "")
+        with folder_lock(self._folder.path):
+            mask.require_untouched()
+            self._report.add(scan_name(scan), mask, image, labels, flags, adaptation)
+
+    def _measure_correction(self, scan: Path) -> list[str]:
+        name, mask, classes = scan_name(scan), self._outputs[scan]["pred"], self.model.plan.classes
+        try:
+            image = read_image(scan)
+            channels = read_annotation(
+                Case(name, scan, (AnnotationSource(mask.path, None),)), classes, image.grid
+            )
+        except InputError as error:
+            flags = [_CORRECTED, f"It could not be measured: {error}"]
+            self._report.put(Row(name, mask.path.name, {}, " ".join(flags)))
+            return flags
+        labels = Volume(np.array(classes.values, np.int32).take(channels.clip(min=0)), image.affine)
+        self._report.add(name, mask, image, labels, [_CORRECTED])
+        return [_CORRECTED]
+
+
+def _is_scan(path: Path) -> bool:
+    try:
+        require_format(path)
+    except InputError:
+        return False
+    return True
+
+
+def _all_made_from(outputs: Mapping[str, Output], origin: str) -> bool:
+    return all(output.receipt and output.receipt.origin == origin for output in outputs.values())
+
+
+def _explain(scan: Path, error: Exception) -> str:
+    if is_out_of_memory(error):
+        return f"{scan} could not be predicted. {OUT_OF_MEMORY}"
+    return str(error) if isinstance(error, InputError) else f"{scan} could not be predicted: {error!r}."
+
+
+def _warn(scan: Path, flags: Sequence[str]) -> None:
+    for flag in flags:
+        warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=4)

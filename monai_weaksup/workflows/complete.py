@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,8 +15,10 @@ from monai_weaksup.data.cases import AnnotationSource, Case, Classes
 from monai_weaksup.data.completion import complete_strokes
 from monai_weaksup.data.lone_strokes import Palette, read_palette
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, read_image, refuse_existing, require_writable, scan_name, write_labels
+from monai_weaksup.io import Volume, read_image, require_writable, scan_name, write_labels
+from monai_weaksup.io.receipts import Output, folder_lock
 from monai_weaksup.ops import random_walker
+from monai_weaksup.reports.volume_table import VOLUMES, Row, VolumeTable
 
 if TYPE_CHECKING:
     from monai_weaksup.bundle import Model
@@ -58,7 +61,7 @@ def complete(
             strokes named so, else the one that `model` has no class for, else the one around the rest.
         unlabelled: The value of unpainted voxels. By default it is the one that fills most of the file.
         device: Where the model runs. None prefers a GPU.
-        overwrite: Replace `out`, unless it is one of the inputs.
+        overwrite: Replace an earlier mask or prediction at `out`, unless somebody has changed it.
 
     Raises:
         InputError: A file is unusable, or what its values mean is not clear.
@@ -67,7 +70,7 @@ def complete(
     scan, palette = read_image(image), read_palette(annotation, scan_name(image), unlabelled)
     if out.exists() and (out.samefile(image) or out.samefile(annotation)):
         raise InputError(f"{out} is one of the inputs. Write the mask to another file.")
-    refuse_existing([out], overwrite)
+    output = Output(out, "complete").require_replaceable(overwrite, also_of=["predict"])
     require_writable(out, like=image)
     case = Case(scan_name(image), image, (AnnotationSource(annotation, palette.unlabelled),))
     if background is None:
@@ -80,8 +83,23 @@ def complete(
         classes, channels = _correct(scan, case, palette, background, model, device)
     mask = np.array(classes.values, np.min_scalar_type(max(classes.values))).take(channels)
     names = dict(zip(classes.values, classes.names, strict=True))
-    write_labels(out, Volume(mask, scan.affine), like=image, names=names)
+    with output.writing() as staged:
+        write_labels(staged, Volume(mask, scan.affine), like=image, names=names)
+        output.require_untouched()
+        _clear_row(out)
     return Completion(palette.unlabelled, classes.painted_background)
+
+
+def _clear_row(mask: Path) -> None:
+    """In a folder of predictions, take the volumes of the mask that is being replaced out of the table."""
+    with folder_lock(mask.parent):
+        try:
+            table = VolumeTable(mask.with_name(VOLUMES))
+        except InputError:  # Then it is somebody else's table.
+            return
+        if row := table.find_file(mask.name):
+            table.fill(row, Row(row["case"], mask.name, {}, "Corrected. Run `predict` again to measure it."))
+            table.save()
 
 
 def _correct(
@@ -109,11 +127,14 @@ def _correct(
             )
     classes = Classes(names, values, background)
     seeds = read_annotation(case, classes, scan.grid)
+    prediction = loaded.predict(case.image)
+    for flag in prediction.get("flags", []):
+        warnings.warn(f"{case.name}: {flag}", stacklevel=3)
     corrected = random_walker(
         torch.from_numpy(scan.data),
         torch.from_numpy(seeds),
         num_classes=len(values),
         spacing=tuple(scan.grid.spacing),
-        prior=loaded.predict(case.image)["probabilities"].as_tensor(),
+        prior=prediction["probabilities"].as_tensor(),
     )
     return classes, corrected.max(0).indices.numpy()

@@ -10,7 +10,9 @@ import torch
 from monai_weaksup.data import load_dataset
 from monai_weaksup.data.annotations import read_annotation
 from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.errors import InputError
 from monai_weaksup.io import read_image, read_labels, refuse_existing, write_volume
+from monai_weaksup.io.receipts import Output
 from monai_weaksup.reports.overlay import save_overlay
 from monai_weaksup.reports.predictions import REPORT
 from monai_weaksup.workflows.evaluate import evaluate
@@ -22,6 +24,7 @@ from monai_weaksup.workflows.train import train
 from monai_weaksup.workflows.training_report import find_report
 
 _SEEDS = {"train": range(16), "val": range(16, 22)}
+_KINDS = ("images", "labels")
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def demo(
         out: The folder for all of it.
         minutes: The budget for training.
         device: Where the network runs. None prefers a GPU.
-        overwrite: Write into `out` although it holds files.
+        overwrite: Write into `out` although it holds files, and replace an earlier demo's.
         progress: Told of each step.
 
     Raises:
@@ -66,10 +69,26 @@ def demo(
     out = Path(out)
     if not (out.is_dir() and not any(out.iterdir())):
         refuse_existing([out], overwrite)
+    picture = Output(out / "overlay.png", "demo").require_replaceable(overwrite)
+    phantoms = {
+        (seed, kind): Output(out / split / kind / f"phantom_{seed:02}.nii.gz", "demo").require_replaceable(
+            overwrite
+        )
+        for split, seeds in _SEEDS.items()
+        for seed in seeds
+        for kind in _KINDS
+    }
+    if not any(phantom.receipt for phantom in phantoms.values()):  # Then no earlier demo made these.
+        for folder in ("model", "predictions", *_SEEDS):
+            if (out / folder).exists():
+                raise InputError(
+                    f"{out / folder} already exists and is not the demo's. Choose another place."
+                )
     for split, seeds in _SEEDS.items():
         for seed in seeds:
-            for kind, volume in zip(("images", "labels"), make_phantom(seed), strict=True):
-                write_volume(out / split / kind / f"phantom_{seed:02}.nii.gz", volume)
+            for kind, volume in zip(_KINDS, make_phantom(seed), strict=True):
+                with phantoms[seed, kind].writing() as staged:
+                    write_volume(staged, volume)
         masks, images, scribbles = (out / split / kind for kind in ("labels", "images", "scribbles"))
         simulate(masks, images=images, out=scribbles, class_names=PHANTOM_CLASSES, overwrite=True)
 
@@ -93,7 +112,8 @@ def demo(
         "Prediction": read_labels(predictions[0]).data,
         "Truth": read_labels(out / "val" / "labels" / predictions[0].name).data,
     }
-    save_overlay(out / "overlay.png", image, panels, held_out.classes.names)
+    with picture.writing() as staged:
+        save_overlay(staged, image, panels, held_out.classes.names)
     scores = evaluate(out / "predictions", out / "val" / "labels", class_names=PHANTOM_CLASSES)
     reports = (find_report(model)[0], out / "predictions" / REPORT)
-    return Demo(scores, out / "overlay.png", model, dataset_file, reports)
+    return Demo(scores, picture.path, model, dataset_file, reports)

@@ -10,7 +10,7 @@ import torch
 from monai_weaksup.bundle import Model, exports
 from monai_weaksup.bundle.files import check_format
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.io.receipts import Output
 
 _FORMATS = {
     ".ts": (exports.write_torchscript, exports.run_torchscript),
@@ -26,7 +26,7 @@ def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> fl
     Args:
         model: The folder of a trained bundle.
         out: A `.ts` file for TorchScript, a `.onnx` file, or a `.zip` of the bundle.
-        overwrite: Replace that file.
+        overwrite: Replace an earlier export of that name.
 
     Returns:
         The largest difference between the logits of the two on random images, as a share of the largest.
@@ -40,7 +40,7 @@ def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> fl
         raise InputError(f"{out} cannot be written: its name must end in one of {', '.join(_FORMATS)}.")
     write, run = _FORMATS[out.suffix.lower()]
     check_format(Path(model))
-    refuse_existing([out], overwrite)
+    output = Output(out, "export").require_replaceable(overwrite)
     loaded = Model(model, device="cpu")
     if corrections := ", ".join(loaded.plan.corrections):
         problem = f"{model} was adapted to a site by corrections outside its network ({corrections})"
@@ -51,7 +51,7 @@ def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> fl
     # No writer sees this shape, so a file that is tied to one size fails the check.
     shape = [count * side for count, side in zip((1, 3, 4), loaded.plan.divisor, strict=True)]
     images = torch.randn(1, loaded.plan.channels, *shape, generator=torch.Generator().manual_seed(0))
-    with atomic_path(out) as staged, torch.no_grad():
+    with output.writing() as staged, torch.no_grad():
         expected = loaded.network(images)
         write(loaded, staged)
         difference = float((run(staged, images) - expected).abs().max() / expected.abs().max())

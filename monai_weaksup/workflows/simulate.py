@@ -24,13 +24,12 @@ from monai_weaksup.data.simulation import (
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Volume,
-    atomic_path,
     find_masks,
-    refuse_existing,
     scan_name,
     write_boxes,
     write_volume,
 )
+from monai_weaksup.io.receipts import Output
 
 Kind = Literal["scribbles", "points", "boxes", "descriptors"]
 _TABLE = "descriptors.csv"
@@ -75,7 +74,7 @@ def simulate(
         kind: Scribbles and points are label maps, boxes are 3D Slicer ROI markups, and descriptors
             go to `descriptors.csv`.
         seed: Another seed draws other strokes and points.
-        overwrite: Replace earlier outputs.
+        overwrite: Replace earlier simulations, unless somebody has changed them.
         images: The masks' scans. With them, `dataset.yaml` is written too.
         slice_step: Scribble on every n-th slice, by default about every 4 mm.
         axis: Scribble on slices across this array axis, by default the coarsest or else the last.
@@ -97,7 +96,10 @@ def simulate(
     suffix = ".mrk.json" if kind == "boxes" else ".nii.gz"
     files = [_TABLE] if kind == "descriptors" else [f"{scan_name(path)}{suffix}" for path in paths]
     outputs, dataset_file = tuple(out / file for file in files), out / "dataset.yaml"
-    refuse_existing([*outputs, dataset_file] if images else outputs, overwrite)
+    targets = {
+        path: Output(path, "simulate").require_replaceable(overwrite)
+        for path in ([*outputs, dataset_file] if images else outputs)
+    }
     names = name_classes(
         (value for path in paths for value in class_boxes(read_mask(path).data)), class_names
     )
@@ -112,11 +114,13 @@ def simulate(
             for case, mask in zip(cases, map(read_mask, paths), strict=True)
             for value, name in names.items()
         }
-        write_table(out / _TABLE, rows)
+        with targets[out / _TABLE].writing() as staged:
+            write_table(staged, rows)
         keys = {"descriptors": _TABLE}
     elif kind == "boxes":
         for path, output in zip(paths, outputs, strict=True):
-            write_boxes(output, [(names[value], box) for value, box in simulate_boxes(read_mask(path))])
+            with targets[output].writing() as staged:
+                write_boxes(staged, [(names[value], box) for value, box in simulate_boxes(read_mask(path))])
     else:
         background = _unused_value(names)
         for path, output in zip(paths, outputs, strict=True):
@@ -127,14 +131,15 @@ def simulate(
                 drawn = simulate_points(mask, rng, points=points)
             drawn[drawn == 0] = background
             drawn[drawn == UNLABELLED] = 0
-            write_volume(output, Volume(drawn, mask.affine), like=path)
+            with targets[output].writing() as staged:
+                write_volume(staged, Volume(drawn, mask.affine), like=path)
         names, keys["unlabelled"] = {background: BACKGROUND, **names}, 0
     if channels:
         keys["channels"] = list(channels)
     if images:
         keys["classes"] = {name: value for value, name in names.items()}
         comment = f"Simulated {kind}, drawn from full masks with seed {seed}."
-        _write_dataset_file(dataset_file, Path(images), keys, comment)
+        _write_dataset_file(targets[dataset_file], Path(images), keys, comment)
     return Simulation(outputs, background, dataset_file if images else None)
 
 
@@ -168,10 +173,10 @@ def _unused_value(values: Collection[int]) -> int:
     return min(set(range(1, MAX_LABEL_VALUE)).difference(values))
 
 
-def _write_dataset_file(path: Path, images: Path, keys: Mapping[str, object], comment: str) -> None:
-    images, folder = images.resolve(), path.parent.resolve()
+def _write_dataset_file(output: Output, images: Path, keys: Mapping[str, object], comment: str) -> None:
+    images, folder = images.resolve(), output.path.parent.resolve()
     if images.drive == folder.drive:
         images = Path(os.path.relpath(images, folder))
     text = yaml.safe_dump({"images": images.as_posix(), **keys}, sort_keys=False, allow_unicode=True)
-    with atomic_path(path) as temporary:
+    with output.writing() as temporary:
         temporary.write_text(f"# {comment}\n{text}", encoding="utf-8")

@@ -6,7 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
+import monai_weaksup
 from monai_weaksup.cli import main
 from monai_weaksup.io import Volume, read_labels, write_volume
 
@@ -92,6 +94,27 @@ def test_check_asks_at_a_terminal_and_fails_on_an_error(weaksup, phantoms, tmp_p
     truncate(tmp_path / "data")
     status, output = weaksup("check", tmp_path / "out" / "dataset.yaml", "--out", tmp_path / "out")
     assert (status, "patient3.nii.gz is truncated" in output) == (1, True)
+
+
+def wrapped_by_monai():
+    try:
+        np.empty(2**60, np.uint8)
+    except MemoryError as error:
+        raise RuntimeError("applying transform") from error
+
+
+def full_gpu():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize(
+    "exhaust",
+    [lambda: bytes(2**60), lambda: torch.empty(2**60, dtype=torch.uint8), wrapped_by_monai, full_gpu],
+)
+def test_running_out_of_memory_ends_in_advice(weaksup, monkeypatch, exhaust):
+    monkeypatch.setattr(monai_weaksup, "export", lambda *_, **__: exhaust())
+    message, _ = weaksup("export", "model", "--out", "model.ts")
+    assert message.startswith("Error: There is not enough memory. Close other programs")
 
 
 def test_a_name_cannot_steer_the_terminal(weaksup, tmp_path):

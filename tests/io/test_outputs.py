@@ -24,6 +24,13 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path, interrupt):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_file_is_staged_with_the_permissions_of_any_new_folder(tmp_path):
+    (tmp_path / "ordinary").mkdir()
+    with atomic_path(tmp_path / "out.txt") as temporary:
+        temporary.touch()
+        assert temporary.parent.stat().st_mode == (tmp_path / "ordinary").stat().st_mode
+
+
 def test_a_file_in_place_of_the_folder_is_explained(tmp_path):
     (tmp_path / "folder").touch()
     with pytest.raises(InputError, match=r"out\.txt cannot be written: a file is in the way"):

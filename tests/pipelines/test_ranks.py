@@ -42,4 +42,4 @@ def test_ranks_share_the_scans_and_a_failure_stops_neither(model, phantoms, tmp_
     assert "patient0.nii.gz is truncated" in errors
     assert "other 7 of 8" in errors
     assert errors.count(" 4/4 ") == 2  # Each rank's progress bar.
-    assert len(list(out.glob("*.nii.gz"))) == (out / "volumes.csv").read_text().count(".nii.gz") == 7
+    assert len(list(out.glob("*.nii.gz"))) == (out / "volumes.csv").read_text().count('.nii.gz"') == 7

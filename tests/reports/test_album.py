@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from monai_weaksup.data import Plan
 from monai_weaksup.io import Volume
+from monai_weaksup.io.receipts import Output
 from monai_weaksup.reports import pages, predictions
 from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.pictures import Picture
@@ -28,8 +29,8 @@ def test_a_page_is_extended_without_holding_its_pictures(tmp_path, monkeypatch):
     def add(cases):
         report = predictions.PredictionReport(tmp_path, Plan())
         for case in cases:
-            report.add(f"c{case}", tmp_path / f"c{case}.nii", image, labels)
-        report.finish()
+            report.add(f"c{case}", Output(tmp_path / f"c{case}.nii", "predict"), image, labels, [])
+        report.write_page()
 
     add(range(100))
     tracemalloc.start()

@@ -10,8 +10,8 @@ from monai_weaksup import InputError
 from monai_weaksup.reports.volume_table import Row, VolumeTable
 
 
-def put(path, case, volumes, **options):
-    table = VolumeTable(path, **options)
+def put(path, case, volumes):
+    table = VolumeTable(path)
     table.put(Row(case, f"{case}.nii", volumes, adaptation=case))
     table.save()
 
@@ -49,11 +49,27 @@ def test_earlier_rows_and_added_columns_stay(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("content", [b"name;weight\nx;3\n", b"", b"\xff\x00"])
-def test_another_file_is_replaced_only_when_asked(tmp_path, content):
+@given(st.floats(1e-15, 1e5))
+def test_a_volume_of_any_size_keeps_its_digits(ml):
+    with TemporaryDirectory() as folder:
+        put(Path(folder, "volumes.csv"), "a", {"nucleus": ml})
+        assert float(rows(Path(folder, "volumes.csv"))[0]["nucleus_ml"]) == pytest.approx(ml, rel=1e-6, abs=0)
+
+
+def test_a_spreadsheets_empty_cells_go_and_somebodys_own_volumes_stay(tmp_path):
+    path = tmp_path / "volumes.csv"
+    path.write_text("case,file,liver_ml,flags,adaptation,manual_ml,,\r\n7,007.nii,2,,,2.5,,\r\n,,,,,,,\r\n")
+    put(path, "007", {"liver": 3})
+    assert [list(row.values()) for row in rows(path)] == [["007", "007.nii", "3", "", "007", "2.5"]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"case;file;flags;adaptation\n", b"", b"\xff\x00", b"case,file,flags,adaptation,x,x\na,a.nii,,,1,2\n"],
+)
+def test_a_file_that_would_lose_something_is_never_replaced(tmp_path, content):
     path = tmp_path / "volumes.csv"
     path.write_bytes(content)
-    with pytest.raises(InputError, match="already exists"):
+    with pytest.raises(InputError, match=r"move (it|the file) away"):
         put(path, "a", {"liver": 0})
-    put(path, "a", {"liver": 0}, overwrite=True)
-    assert rows(path)[0]["liver_ml"] == "0"
+    assert path.read_bytes() == content

@@ -46,14 +46,8 @@ def test_a_prediction_has_its_scans_name_and_grid_however_that_is_stored(model, 
     assert evaluate(tmp_path / "out" / "finer.nii", tmp_path / "out" / "plain.nii").mean_dice > 0.9
 
 
-def test_nothing_is_overwritten_unasked_and_a_scan_never(model, phantoms, tmp_path):
+def test_a_scan_is_never_replaced_by_its_prediction(model, phantoms, tmp_path):
     scan = shutil.copy(phantoms / "images" / "patient0.nii.gz", tmp_path)
-    (written,) = predict(model, scan, out=tmp_path / "out")
-    written.write_text("corrected")
-    with pytest.raises(InputError, match="already exists"):
-        predict(model, scan, out=tmp_path / "out")
-    assert written.read_text() == "corrected"
-    assert predict(model, scan, out=tmp_path / "out", overwrite=True) == [written]
     with pytest.raises(InputError, match="its own prediction"):
         predict(model, scan, out=tmp_path, overwrite=True)
 
@@ -64,7 +58,9 @@ def test_a_truncated_scan_is_named_and_does_not_stop_the_others(model, phantoms,
     with pytest.raises(InputError, match=r"cut\.nii\.gz is truncated"):
         predict(model, [tmp_path / "cut.nii.gz", good], out=tmp_path / "out")
     assert [path.name for path in (tmp_path / "out").glob("*.nii.gz")] == [good.name]
-    assert [row["case"] for row in rows(tmp_path / "out")] == ["patient0"]
+    cut, whole = rows(tmp_path / "out")
+    assert (cut["case"], cut["file"], cut["body_ml"], whole["file"]) == ("cut", "", "", good.name)
+    assert "cut.nii.gz is truncated" in cut["flags"]
     assert "cut.nii.gz is truncated" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
@@ -104,7 +100,7 @@ def test_calls_that_overlap_in_time_keep_each_others_rows(model, phantoms, tmp_p
 def test_somebody_elses_table_or_page_stops_the_call_before_it_writes(model, phantoms, tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match=f"{name} already exists"):
-        predict(model, phantoms / "images", out=tmp_path)
+        predict(model, phantoms / "images", out=tmp_path, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 

@@ -28,7 +28,7 @@ def predicted(monkeypatch):
 
 def cases(out):
     with (out / "volumes.csv").open(encoding="utf-8", newline="") as stream:
-        return sorted(row["case"] for row in csv.DictReader(stream))
+        return sorted(row["case"] for row in csv.DictReader(stream) if row["file"])
 
 
 def test_a_rerun_predicts_only_what_failed_or_was_deleted(model, scans, tmp_path, predicted):
@@ -76,6 +76,6 @@ def test_a_scan_too_large_for_the_memory_does_not_stop_the_others(model, scans, 
         return torch.empty(2**60, dtype=torch.uint8) if scan.name[0] == "a" else original(self, scan)
 
     monkeypatch.setattr(Model, "predict", exhaust)
-    with pytest.raises(InputError, match=r"a\.nii\.gz could not be predicted"):
+    with pytest.raises(InputError, match=r"a\.nii\.gz could not be predicted. There is not enough memory"):
         predict(model, scans, out=tmp_path / "out")
     assert cases(tmp_path / "out") == ["b", "c"]
