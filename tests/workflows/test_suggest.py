@@ -94,7 +94,7 @@ def test_the_command_writes_markups_away_from_strokes_and_keeps_them(model, phan
     (answer,) = json.loads(CliRunner().invoke(app, command).stdout)
     dataset = load_dataset(path)
     case = next(case for case in dataset.cases if case.name == answer["case"])
-    grid, (markup,) = read_grid(case.image), json.loads(next(tmp_path.iterdir()).read_text())["markups"]
+    grid, (markup,) = read_grid(case.image), json.loads(next(tmp_path.glob("*.json")).read_text())["markups"]
     assert len(answer["spots"]) == 3
     for spot, point in zip(answer["spots"], markup["controlPoints"], strict=True):
         voxel = np.linalg.solve(grid.affine, [*np.multiply(point["position"], [-1, -1, 1]), 1])[:3].round()
