@@ -96,6 +96,17 @@ class Output:
             yield folder / self.path.name
             self.put(folder / self.path.name)
 
+    @contextmanager
+    def writing_in_place(self) -> Iterator[None]:
+        """Let the block write a file that depends on its place. It gets a receipt even if the block fails."""
+        with folder_lock(self._folder):
+            self.require_untouched()
+            try:
+                yield
+            finally:
+                if (content := _content(self.path)) and content != self.content:
+                    self._issue(Receipt(content, self.command))
+
     def put(self, staged: Path, *, origin: str = "", model: str = "") -> None:
         """Move a finished file into place, with its receipt.
 
@@ -105,10 +116,7 @@ class Output:
         receipt = Receipt(fingerprint_files([staged]), self.command, origin, model)
         with folder_lock(self._folder):
             self.require_untouched()
-            # A kill before the move leaves the earlier file, which so needs its receipt too.
-            record = asdict(receipt) | {"earlier": self.receipt and asdict(self.receipt)}
-            with atomic_path(self._record) as temporary:
-                temporary.write_text(json.dumps(record), "utf-8")
+            self._issue(receipt)
             self.path.parent.mkdir(exist_ok=True)
             staged.replace(self.path)
         self.content, self.receipt = receipt.content, receipt
@@ -120,6 +128,12 @@ class Output:
                 f"{self.path} was written by something else while this command ran, and stays as it is. "
                 "Choose another place."
             )
+
+    def _issue(self, receipt: Receipt) -> None:
+        # A kill before the new file arrives leaves the earlier one, which so needs its receipt too.
+        record = asdict(receipt) | {"earlier": self.receipt and asdict(self.receipt)}
+        with atomic_path(self._record) as temporary:
+            temporary.write_text(json.dumps(record), "utf-8")
 
     def _read_receipts(self) -> list[Receipt]:
         try:

@@ -104,7 +104,7 @@ def test_an_export_that_differs_or_would_overwrite_is_not_written(model, tmp_pat
 
     monkeypatch.setattr(exports, "Model", without_weights)
     with pytest.raises(InputError, match="logits differ"):
-        export(model, out=tmp_path / "mine.zip", overwrite=True)
+        export(model, out=tmp_path / "new.zip")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 
-from monai_weaksup import InputError, complete, demo, export, predict, simulate
+from monai_weaksup import InputError, check, complete, demo, export, predict, simulate
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.destination import check_destination, delivering
 from monai_weaksup.inference import SaveImageVolumed
@@ -223,6 +223,17 @@ def test_a_receipt_of_the_first_release_is_honoured(tmp_path):
     receipt = {"origin": "x", "content": hashlib.sha256(b"mask").hexdigest()[:24], "reported": True}
     (tmp_path / ".receipts" / f"{name}.json").write_text(json.dumps(receipt))
     Output(tmp_path / "a.nii", "predict").require_replaceable(overwrite=True)
+
+
+def test_a_draft_with_open_questions_is_replaced_until_somebody_answers_them(phantoms, tmp_path):
+    for kind in ("images", "labels"):
+        shutil.copytree(phantoms / kind, tmp_path / "data" / kind)
+    for _ in range(2):
+        with pytest.raises(InputError, match="is drafted"):
+            check(tmp_path / "data", out=tmp_path / "out", overwrite=True)
+    (tmp_path / "out" / "dataset.yaml").write_text("answered")
+    with pytest.raises(InputError, match="has been changed"):
+        check(tmp_path / "data", out=tmp_path / "out", overwrite=True)
 
 
 def test_a_bundle_has_one_writer_and_stays_once_it_is_edited(model, tmp_path):
