@@ -18,7 +18,7 @@ from monai_weaksup.data.hints import settle_hints
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.preparation import prepare_image
-from monai_weaksup.data.strokes import is_thin, resampling_damage
+from monai_weaksup.data.strokes import looks_like_strokes, resampling_damage
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_grid
 
@@ -119,7 +119,7 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
     lacking = ", ".join(f"'{classes.names[channel]}'" for channel in np.flatnonzero(~marked))
     if case.annotations and not marked.any():
         yield "warning", "Its annotation is empty. Was it saved before the strokes were?"
-    elif facts.is_full_mask and is_thin(content.labels.data > 0):
+    elif facts.is_full_mask and looks_like_strokes(content.labels.data, content.image.data):
         cause = "It counts as a full mask, but looks like strokes, so all that is unpainted is background."
         yield "warning", f"{cause} If it is strokes, set 'unlabelled' to the value of unpainted voxels."
     elif case.annotations and lacking and not facts.is_full_mask:

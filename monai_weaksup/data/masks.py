@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
+from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 from monai_weaksup.data.class_names import name_key, require_class
 from monai_weaksup.data.placement import Box
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, read_labels, read_segment_names, read_segmentation
+from monai_weaksup.io import Segment, Volume, read_labels, read_segment_names, read_segmentation
 
 _FEW_CLASSES = 32  # No scan has so few grey levels.
 
@@ -32,35 +33,45 @@ class Structure(NamedTuple):
     region: np.ndarray
 
 
-def read_mask(path: Path, names: Mapping[int, str] | None = None) -> Volume:
+def read_mask(path: Path, names: Mapping[int, str] | None = None, ignore: Collection[int] = ()) -> Volume:
     """Read a full mask.
 
     Args:
         path: A label map or a segmentation. A segment named `background` becomes 0.
         names: Each class's name by its value, to match segments with. By default they keep their own values.
+        ignore: The values that mean "not annotated". They become `UNLABELLED`.
 
     Raises:
         InputError: The file is no label map, or has values or names that no class has, or is an image.
     """
     if segmentation := read_segmentation(path):
-        if names is None:
-            return segmentation.flatten(
-                lambda segment: segment.value * (name_key(segment.name) != BACKGROUND)
-            )
-        values, known = [0, *names], [BACKGROUND, *names.values()]
-        return segmentation.flatten(
-            lambda segment: values[require_class(path, "segment", segment.name, known)]
-        )
-    mask = read_labels(path)
-    low, high = int(mask.data.min()), int(mask.data.max())
+        mask = segmentation.flatten(lambda segment: segment_value(path, segment, names))
+    else:
+        mask = read_labels(path)
+        _require_mask(path, np.where(np.isin(mask.data, list(ignore)), 0, mask.data) if ignore else mask.data)
+    if not ignore:
+        return mask
+    return replace(
+        mask, data=np.where(np.isin(mask.data, list(ignore)), UNLABELLED, mask.data.astype(np.int32))
+    )
+
+
+def segment_value(path: Path, segment: Segment, names: Mapping[int, str] | None) -> int:
+    """Return the value that `read_mask` gives to a segment of the file `path`."""
+    if names is None:
+        return 0 if name_key(segment.name) == BACKGROUND else segment.value
+    return [0, *names][require_class(path, "segment", segment.name, [BACKGROUND, *names.values()])]
+
+
+def _require_mask(path: Path, values: np.ndarray) -> None:
+    low, high = int(values.min()), int(values.max())
     if low < 0 or high > MAX_LABEL_VALUE:
         raise InputError(
             f"{path} has values from {low} to {high}, but a mask's lie between 0 and {MAX_LABEL_VALUE}. "
             "Is it an image?"
         )
-    if high > _FEW_CLASSES and _varies_like_an_image(mask.data):
+    if high > _FEW_CLASSES and _varies_like_an_image(values):
         raise InputError(f"{path} looks like an image, not a mask: most neighbouring voxels differ in value.")
-    return mask
 
 
 def number_segments(paths: Sequence[Path]) -> dict[int, str]:

@@ -37,27 +37,44 @@ class Score:
 
 
 def score_masks(
-    prediction: np.ndarray, reference: np.ndarray, grid: Grid, *, tolerance_mm: float
+    prediction: np.ndarray,
+    reference: np.ndarray,
+    grid: Grid,
+    *,
+    tolerance_mm: float,
+    ignored: np.ndarray | None = None,
 ) -> dict[int, Score]:
     """Score every foreground value that occurs in either of two masks on `grid`.
 
     The definitions are those of MONAI's metrics. Searching only the surfaces inside each class's box
     needs neither torch nor a distance map of the whole scan.
+
+    Voxels that are true in `ignored` count for neither mask, and a face towards one is no surface.
     """
+    if ignored is None:
+        ignored = np.broadcast_to(False, grid.shape)
+    else:
+        prediction, reference = (np.where(ignored, 0, mask) for mask in (prediction, reference))
     found = class_boxes(prediction), class_boxes(reference)
     scores = {}
     for value in sorted({*found[0], *found[1]}):
         axes = zip(*(boxes[value] for boxes in found if value in boxes), strict=True)
-        box = tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in axes)
-        scores[value] = _score(prediction[box] == value, reference[box] == value, grid, tolerance_mm)
+        box = tuple(
+            slice(max(min(s.start for s in axis) - 1, 0), max(s.stop for s in axis) + 1) for axis in axes
+        )
+        scores[value] = _score(
+            prediction[box] == value, reference[box] == value, ignored[box], grid, tolerance_mm
+        )
     return scores
 
 
-def _score(predicted: np.ndarray, true: np.ndarray, grid: Grid, tolerance_mm: float) -> Score:
+def _score(
+    predicted: np.ndarray, true: np.ndarray, ignored: np.ndarray, grid: Grid, tolerance_mm: float
+) -> Score:
     predicted_voxels, true_voxels = int(predicted.sum()), int(true.sum())
     hausdorff_mm, surface_dice = None, 0.0
-    if predicted_voxels and true_voxels:
-        one, other = _surface_mm(predicted, grid), _surface_mm(true, grid)
+    one, other = _surface_mm(predicted, ignored, grid), _surface_mm(true, ignored, grid)
+    if len(one) and len(other):
         distances_mm = KDTree(other).query(one)[0], KDTree(one).query(other)[0]
         hausdorff_mm = max(float(np.percentile(directed, 95)) for directed in distances_mm)
         surface_dice = float(np.mean(np.concatenate(distances_mm) <= tolerance_mm + _ROUNDING_MM))
@@ -71,8 +88,8 @@ def _score(predicted: np.ndarray, true: np.ndarray, grid: Grid, tolerance_mm: fl
     )
 
 
-def _surface_mm(region: np.ndarray, grid: Grid) -> np.ndarray:
+def _surface_mm(region: np.ndarray, ignored: np.ndarray, grid: Grid) -> np.ndarray:
     """Return the `(N, 3)` positions of the voxels with a face on the outside, or in 2D an edge."""
     in_scan = tuple(slice(None) if size > 1 else slice(1, 2) for size in grid.shape)
-    interior = ndimage.binary_erosion(region, ndimage.generate_binary_structure(3, 1)[in_scan])
+    interior = ndimage.binary_erosion(region | ignored, ndimage.generate_binary_structure(3, 1)[in_scan])
     return np.argwhere(region & ~interior) @ grid.affine[:3, :3].T

@@ -45,6 +45,7 @@ class Evaluation:
         tolerance_mm: The tolerance of surface Dice.
         missing_predictions: References without a prediction. They are in `cases` only if scored as empty.
         missing_references: Predictions without a reference, which cannot be scored.
+        ignored: The references' values for voxels that were not annotated.
     """
 
     cases: Mapping[str, Mapping[str, Score]]
@@ -52,6 +53,7 @@ class Evaluation:
     tolerance_mm: float
     missing_predictions: tuple[str, ...] = ()
     missing_references: tuple[str, ...] = ()
+    ignored: tuple[int, ...] = ()
 
     @property
     def classes(self) -> dict[str, ClassSummary]:
@@ -76,6 +78,11 @@ class Evaluation:
             notes.append(f"No prediction for {len(missing)} of {total} references, {fate}: {_some(missing)}.")
         if extra := self.missing_references:
             notes.append(f"No reference for {len(extra)} of the predictions, not scored: {_some(extra)}.")
+        for value in self.ignored:
+            notes.append(
+                f"The value {value} counts as not annotated, so the scores and volumes are those of the "
+                "other voxels. If those are only strokes, the scores say little."
+            )
         if partial := [name for name, summary in self.classes.items() if summary.missed or summary.spurious]:
             notes.append(
                 f"Some cases have {_some(partial)} in only one of prediction and reference. "
@@ -95,6 +102,7 @@ class Evaluation:
             "notes": self.notes,
             "missing_predictions": list(self.missing_predictions),
             "missing_references": list(self.missing_references),
+            "ignored": list(self.ignored),
             "classes": {name: asdict(summary) for name, summary in classes.items()},
             "cases": {
                 case: {name: asdict(score) for name, score in scores.items()}

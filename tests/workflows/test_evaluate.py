@@ -1,6 +1,7 @@
 import json
 
 import nibabel as nib
+import nrrd
 import numpy as np
 import pytest
 
@@ -62,10 +63,10 @@ def test_empty_classes_follow_the_stated_rule(score):
 
 
 @pytest.mark.parametrize(
-    ("as_empty", "dice", "fate"), [(False, 1, "left out"), (True, 0.5, "scored as empty")]
+    ("options", "dice", "fate"), [({"missing_as_empty": False}, 1, "left out"), ({}, 0.5, "scored as empty")]
 )
-def test_unpaired_files_are_reported(score, as_empty, dice, fate):
-    result = score({"a": cube(), "c": cube()}, {"a": cube(), "b": cube()}, missing_as_empty=as_empty)
+def test_unpaired_files_are_reported(score, options, dice, fate):
+    result = score({"a": cube(), "c": cube()}, {"a": cube(), "b": cube()}, **options)
     assert (result.mean_dice, result.missing_predictions, result.missing_references) == (dice, ("b",), ("c",))
     assert f"1 of 2 references, {fate}" in result.notes[0]
 
@@ -74,7 +75,7 @@ def test_either_name_may_have_a_suffix(score):
     predictions = {"a": cube(), "b_0000": cube(1), "c": cube(2), "c_probabilities": cube()}
     result = score(predictions, {"a_manual": cube(), "b": cube(), "c": cube(), "a1": cube()})
     dice = {name: scores["class_1"].dice for name, scores in result.cases.items()}
-    assert dice == {"a_manual": 1, "b": 0.75, "c": 0.5}
+    assert dice == {"a1": 0, "a_manual": 1, "b": 0.75, "c": 0.5}
 
 
 def test_two_files_pair_whatever_their_names(tmp_path):
@@ -132,3 +133,62 @@ def test_segments_whose_values_are_in_doubt_are_not_scored_against_a_label_map(t
     shifted = save_named(tmp_path / "b.seg.nrrd", (1, 2), ("background", "liver"))
     with pytest.raises(InputError, match=r"b\.seg\.nrrd stores 'liver' as 2"):
         evaluate(save_named(tmp_path / "a.nii", (0, 1), "ab"), shifted)
+
+
+def with_ignored(image, value, where=np.s_[:, :, ::2]):
+    mask = np.array(image.dataobj)
+    mask[where] = value
+    return nib.Nifti1Image(mask, image.affine)
+
+
+@pytest.mark.parametrize(("value", "options"), [(255, {}), (-1, {}), (4, {}), (-100, {"ignore": -100})])
+def test_voxels_that_were_not_annotated_count_for_nothing(score, value, options):
+    references = {"a": with_ignored(cube(), value), "b": with_ignored(cube(), value, np.s_[6:8, 2:6, 2:6])}
+    result = score({"a": cube(1), "b": cube(1)}, references, tolerance_mm=0, **options)
+    assert result.class_names == ("class_1",)
+    assert [scores["class_1"].dice for scores in result.cases.values()] == [0.75, 2 * 3 / (3 + 4)]
+    assert f"{value} counts as not annotated" in result.notes[0]
+
+
+def test_a_face_towards_an_ignored_voxel_is_no_surface(score):
+    reference = with_ignored(cube(), 255, np.s_[:, :, [0, 2, 4, 6]])
+    result = score({"a": cube(1)}, {"a": reference}, tolerance_mm=0).cases["a"]["class_1"]
+    assert result.surface_dice == 6 / 12  # On each slice the two rings of 12 voxels share 6.
+
+
+def test_a_value_that_may_be_a_class_or_not_is_asked_about(score, tmp_path):
+    with pytest.raises(InputError, match=r"--ignore 255.*--class 255"):
+        score({"a": cube()}, {"a": with_ignored(cube(), 255, np.s_[2:4, 2:6, 2:6])})
+    folders = tmp_path / "predictions", tmp_path / "references"
+    assert evaluate(*folders, ignore=255).mean_dice == 1
+    assert evaluate(*folders, class_names={255: "cyst"}).classes["cyst"].missed == 1
+
+
+def save_layers(path, tumour):
+    """Save a liver of 8 x 4 x 4 voxels and a tumour across it, each in a layer of its own."""
+    layers = np.zeros((2, 16, 8, 8), np.uint8)
+    layers[0, 2:10, 2:6, 2:6] = layers[1, tumour, 2:6, 2:6] = 1
+    header = {
+        "space": "right-anterior-superior",
+        "kinds": ["list", "domain", "domain", "domain"],
+        "space directions": np.vstack([[np.nan] * 3, np.eye(3)]),
+        "space origin": np.zeros(3),
+    }
+    for layer, name in enumerate(["liver", "tumour"]):
+        fields = {"ID": name, "Name": name, "Layer": str(layer), "LabelValue": "1"}
+        header |= {f"Segment{layer}_{key}": text for key, text in fields.items()}
+    nrrd.write(str(path.with_suffix(".seg.nrrd")), layers, header)
+    flat = np.where(layers[1], 2, layers[0]).astype(np.uint8)
+    nib.save(nib.Nifti1Image(flat, np.eye(4)), path.with_suffix(".nii"))
+
+
+@pytest.mark.parametrize(
+    ("found", "true"), [(".seg.nrrd",) * 2, (".nii", ".seg.nrrd"), (".seg.nrrd", ".nii")]
+)
+@pytest.mark.parametrize(("tumours", "dice"), [(np.s_[3:5, 4:8], 1 / 3), (np.s_[8:11, 8:11], 1)])
+def test_an_organ_is_scored_whole_whatever_lies_in_it(tmp_path, found, true, tumours, dice):
+    for name, tumour in zip("ab", tumours, strict=True):
+        save_layers(tmp_path / name, tumour)
+    result = evaluate(tmp_path / f"a{found}", tmp_path / f"b{true}").classes
+    assert (result["liver"].dice, result["liver"].absolute_volume_error_ml) == (1, 0)
+    assert result["tumour"].dice == pytest.approx(dice)
