@@ -93,7 +93,7 @@ class BoundedLoader(yaml.BaseLoader):
         super().__init__(stream)
         self._depth = self._values = self._characters = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
             node = super().compose_node(parent, index)

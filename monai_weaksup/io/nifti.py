@@ -24,6 +24,7 @@ from monai_weaksup.io.volume import Grid, Volume
 # The fourth axis is time by the standard, yet it is where most tools look for probability maps.
 # This intent name tells ours from a time series.
 _CHANNELS_INTENT = b"channels"
+_TEXT_EXTENSIONS = (0, 6, 30)  # The codes for unspecified, comment and Caret.
 _FAILURES = (zlib.error, ImageFileError, HeaderDataError)
 
 
@@ -41,8 +42,8 @@ def has_qform(path: Path) -> bool:
 
 def read_extensions(path: Path) -> list[str]:
     """Read the text in a header's extensions."""
-    contents = (extension.get_content() for extension in _read_header(path).extensions)
-    return [content.decode(errors="replace") for content in contents if isinstance(content, bytes)]
+    extensions = (each for each in _read_header(path).extensions if each.get_code() in _TEXT_EXTENSIONS)
+    return [extension.get_content().decode(errors="replace") for extension in extensions]
 
 
 def read_volume(path: Path, dtype: type | None) -> Volume:

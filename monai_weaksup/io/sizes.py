@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Iterator
+from io import IOBase
 from typing import BinaryIO
 
 _CHUNK_BYTES = 2**20
@@ -44,7 +45,7 @@ def count_bytes(chunks: Iterable[bytes], limit: int) -> int:
     return size
 
 
-def read_chunks(stream: BinaryIO) -> Iterator[bytes]:
+def read_chunks(stream: IOBase) -> Iterator[bytes]:
     """Yield the rest of a stream in small parts."""
     while chunk := stream.read(_CHUNK_BYTES):
         yield chunk

@@ -59,7 +59,7 @@ def test_strokes_and_masks_together_keep_their_own_meaning_of_zero(phantoms, tmp
 
 @pytest.mark.parametrize("ignore", [4, 255, -1])
 def test_strokes_on_an_ignore_value_need_no_answer(phantoms, tmp_path, ignore):
-    for path in (copy(phantoms, tmp_path, "images", "scribbles") / "scribbles").iterdir():
+    for path in (copy(phantoms, tmp_path, "images", "scribbles") / "scribbles").glob("*.nii.gz"):
         strokes = read_labels(path)
         write_volume(path, Volume(np.choose(strokes.data, [ignore, 1, 2, 0]), strokes.affine))
     content, _ = draft(tmp_path)

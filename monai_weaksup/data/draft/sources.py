@@ -82,7 +82,8 @@ def read_sources(pairings: Iterable[Pairing]) -> list[Source]:
 
 
 def _read(pairing: Pairing) -> Source:
-    source, fillers, votes = Source([pairing]), Counter[int](), []
+    source, fillers = Source([pairing]), Counter[int]()
+    votes: list[bool] = []
     for file, case in pairing.cases.items():
         with suppress(InputError):  # A damaged file is for the audit to report.
             if require_format(file) is Format.MARKUPS:
