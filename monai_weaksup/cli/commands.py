@@ -157,8 +157,15 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print every score as JSON.")] = False,
     tolerance_mm: Annotated[float, typer.Option(help="The tolerance of surface Dice.")] = 2.0,
     missing_as_empty: Annotated[
-        bool, typer.Option("--missing-as-empty", help="Score a reference without a prediction as missed.")
-    ] = False,
+        bool,
+        typer.Option(
+            "--missing-as-empty/--skip-missing",
+            help="Score a reference without a prediction as missed, or leave it out.",
+        ),
+    ] = True,
+    ignore: Annotated[
+        int | None, typer.Option(metavar="VALUE", help="The references' value for what was not annotated.")
+    ] = None,
     classes: Annotated[
         list[str] | None,
         typer.Option("--class", metavar="VALUE=NAME", help="Name a label value. Repeatable."),
@@ -175,6 +182,7 @@ def evaluate(
         tolerance_mm=tolerance_mm,
         missing_as_empty=missing_as_empty,
         class_names=names,
+        ignore=ignore,
     )
     if as_json:
         print(json.dumps(scores.to_json(), indent=2))

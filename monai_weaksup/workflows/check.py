@@ -18,7 +18,7 @@ from monai_weaksup.data.case_facts import Content
 from monai_weaksup.data.dataset_file import FILE_NAMES
 from monai_weaksup.data.draft import Ask, write_draft
 from monai_weaksup.data.planning import DEFAULT_MINUTES
-from monai_weaksup.io import refuse_existing
+from monai_weaksup.io.receipts import Output
 from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.reports.pages import read_page, write_page
 from monai_weaksup.reports.pictures import Picture, take_picture
@@ -62,7 +62,8 @@ def check(
         dataset: A dataset file. Or a folder of scans and annotations, for which one is drafted.
         out: The folder for `check.html`, and for the drafted `dataset.yaml`.
         device: Where training would run, which shapes the plan. None prefers a GPU.
-        overwrite: Replace other files of those names. The page of the same data set is always renewed.
+        overwrite: Replace an unedited draft, or the page of another data set. That of the same one is always
+            renewed.
         ask: Answers what a draft needs to know and the files cannot tell. Without it the draft's
             comments hold the questions.
         progress: Told of each case.
@@ -74,8 +75,8 @@ def check(
     device, source, report = choose_device(device), Path(dataset), Path(out) / REPORT
     if source.is_dir() and not any((source / name).is_file() for name in FILE_NAMES):
         folder, source = source, Path(out) / DRAFT
-        refuse_existing([source], overwrite)
-        write_draft(folder, source, ask)
+        with Output(source, "check").require_replaceable(overwrite).writing_in_place():
+            write_draft(folder, source, ask)
     unpaired: list[str] = []
     spec = load_dataset(source, on_unpaired=unpaired.append)
     read_page(report, subject=str(spec.path.resolve()), overwrite=overwrite)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 import time
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from monai.bundle import ConfigWorkflow
 
 from monai_weaksup.bundle.ancestors import read_ancestor
 from monai_weaksup.bundle.destination import check_destination
+from monai_weaksup.bundle.edits import forget_bundle, record_bundle
 from monai_weaksup.bundle.files import (
     METADATA,
     check_format,
@@ -190,10 +191,14 @@ def _deliver(run: UnfinishedRun, out: Path, overwrite: bool) -> None:
     try:
         _check_destination(out, run, overwrite)  # Training takes long enough for something to have appeared.
     except InputError as error:
-        rescued = run.bundle.rename(mkdtemp(prefix="rescued-", dir=run_folder(out)) / Path("model"))
+        rescued = run_folder(out) / f"rescued-{secrets.token_hex(4)}" / "model"
+        rescued.parent.mkdir()
+        run.bundle.rename(rescued)
         run.discard()
         raise InputError(f"{error} The new model is in {rescued}.") from error
+    forget_bundle(out)
     copy_files(run.bundle, out)
+    record_bundle(out)
 
 
 def _check_destination(out: Path, run: UnfinishedRun, overwrite: bool) -> None:
