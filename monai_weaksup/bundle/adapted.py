@@ -20,6 +20,7 @@ from monai_weaksup.bundle.foreign import inference_config, is_foreign
 from monai_weaksup.bundle.model import Model
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import Adaptation
+from monai_weaksup.io import read_config, read_json
 
 _INFERER = "monai_weaksup.inference.AdaptiveInferer"
 _INTO_INFERER = re.compile(r"@inferer(?=[#.]|::)|^%inferer(?=#|::)")
@@ -37,7 +38,7 @@ def save_adapted(
         root = Path(scratch, "bundle")
         copy_files(source.root, root, only=shared_files(source.root, foreign=is_foreign(source.root)))
         save_weights(network, root, like=source.root)
-        metadata = json.loads((root / METADATA).read_bytes())
+        metadata = read_json(root / METADATA)
         metadata.setdefault("weaksup_adaptations", []).append(str(record))
         if is_foreign(root) and (corrections or source.plan.volume_priors):
             metadata.setdefault("required_packages_version", {})["monai_weaksup"] = __version__
@@ -60,7 +61,7 @@ def save_adapted(
 
 def _wrap_inferer(path: Path, source: Model, corrections: Sequence[str]) -> None:
     """Put our inferer around the one in someone else's config, unless it is there already."""
-    config = ConfigParser.load_config_file(path)
+    config = read_config(path)
     if not isinstance(config["inferer"], dict) or config["inferer"].get("_target_") != _INFERER:
         config = _redirected(config)
         config["inferer"] = {"_target_": _INFERER, "inferer": config["inferer"], "method": None}

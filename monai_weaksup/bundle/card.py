@@ -29,10 +29,9 @@ def provenance(batches: TrainingBatches, device_type: str) -> dict[str, Any]:
 
 def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
     """Return a bundle's README with a last section on its weights, in place of any earlier one."""
-    window = plan.ct_window and "CT, in a window of {:.0f} to {:.0f} HU".format(*plan.ct_window)
     classes = zip(plan.class_names, plan.class_values, strict=True)
     facts = {
-        "Input": window or "MR or another modality without units, standardised per scan",
+        "Input": plan.describe_normalisation(),
         "Channels": f"{plan.channels} ({', '.join(plan.channel_names)})",
         "Output": ", ".join(f"{value} for {name}" for name, value in classes),
         "Spacing": " x ".join(f"{mm:g}" for mm in plan.spacing) + f" mm along {plan.axes}",

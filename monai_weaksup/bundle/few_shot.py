@@ -17,6 +17,7 @@ from monai_weaksup.bundle.files import (
     write_plan,
 )
 from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
+from monai_weaksup.io import read_json
 
 _DESCRIPTION = (
     "Prototypes on a frozen 3D U-Net, made with monai_weaksup. Research software, not a medical device."
@@ -53,7 +54,7 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
         copy_template("scribble_unet", root)
         copy_files(source, root, only=(file.relative_to(source) for file in source.glob("LICENSE")))
         _drop_training(root)
-        config = json.loads((root / INFERENCE_CONFIGS[0]).read_bytes())
+        config = read_json(root / INFERENCE_CONFIGS[0])
         _update(
             root / INFERENCE_CONFIGS[0],
             few_shot_method=inferer.method,
@@ -94,4 +95,4 @@ def _drop_training(root: Path) -> None:
 
 
 def _update(path: Path, **entries: Any) -> None:
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | entries), "utf-8")
+    path.write_text(json.dumps(read_json(path) | entries), "utf-8")

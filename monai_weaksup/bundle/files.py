@@ -20,13 +20,14 @@ from monai_weaksup import __version__
 from monai_weaksup.bundle.card import provenance, with_model_card
 from monai_weaksup.bundle.profiling import profile_training
 from monai_weaksup.data import Plan, TrainingBatches
+from monai_weaksup.data.ranges import measure_ranges
 from monai_weaksup.data.structures import single_structures
 from monai_weaksup.engines.checkpoints import write_tensors
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import atomic_path, refuse_existing
+from monai_weaksup.io import atomic_path, read_json, refuse_existing
 
-FORMAT_VERSION = 1
-"""The layout of a bundle's configs, stored in its metadata as `weaksup_format`."""
+FORMAT_VERSION = 2
+"""The layout of a bundle's configs, stored in its metadata as `weaksup_format`. Earlier ones are read too."""
 
 METADATA = Path("configs", "metadata.json")
 README = Path("docs", "README.md")
@@ -97,7 +98,7 @@ def run_folder(root: Path | str) -> Path:
 def write_plan(root: Path, plan: Plan) -> None:
     """Store `plan` in each of the bundle's configs that has one, and describe its network in the metadata."""
     for path in (root / METADATA).parent.glob("*.json"):
-        config = json.loads(path.read_bytes())
+        config = read_json(path)
         if path == root / METADATA:
             _describe(config, plan)
         elif "plan" in config:
@@ -118,14 +119,14 @@ def refuse_trained(root: Path | str, overwrite: bool) -> None:
 
 def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches) -> None:
     """Store a network's weights in a bundle, with the plan, what training showed, and a model card."""
-    root, structures = Path(root), single_structures(batches.store, batches.plan.spacing)
-    profile = profile_training(network, batches)
-    plan = replace(batches.plan, single_structures=structures, profile=profile, corrections=())
+    root, structures = Path(root), single_structures(batches.store)
+    profile, ranges = profile_training(network, batches), measure_ranges(batches.store)
+    plan = replace(batches.plan, single_structures=structures, profile=profile, ranges=ranges, corrections=())
     record = provenance(batches, next(network.parameters()).device.type)
     with TemporaryDirectory() as scratch:
         staged = Path(scratch)
         copy_files(root / METADATA.parent, staged / METADATA.parent)
-        metadata = json.loads((root / METADATA).read_bytes()) | {"weaksup_provenance": record}
+        metadata = read_json(root / METADATA) | {"weaksup_provenance": record}
         metadata.pop("weaksup_adaptations", None)  # Those were of the weights before.
         _write_text(staged / METADATA, json.dumps(metadata))
         readme = (root / README).read_text("utf-8") if (root / README).exists() else ""
@@ -163,15 +164,15 @@ def check_format(root: Path) -> None:
     """Raise `InputError` unless `root` is one of our bundles, in a format that this release reads."""
     path = root / METADATA
     try:
-        stored = json.loads(path.read_bytes())["weaksup_format"]
+        stored = read_json(path)["weaksup_format"]
     except OSError as error:
         raise InputError(f"{root} is not a model: {path} cannot be read ({error.strerror}).") from error
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not the metadata of a monai_weaksup bundle.") from error
-    if stored != FORMAT_VERSION:
+    if stored not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{root} has bundle format {stored}, but monai_weaksup {__version__} reads format "
-            f"{FORMAT_VERSION}. Upgrade monai_weaksup."
+            f"{root} has bundle format {stored}, but monai_weaksup {__version__} reads formats "
+            f"1 to {FORMAT_VERSION}. Upgrade monai_weaksup."
         )
 
 
@@ -197,12 +198,13 @@ def _describe(metadata: dict[str, Any], plan: Plan) -> None:
         ("numpy_version", "numpy"),
     ):
         metadata[key] = version(package).partition("+")[0]
+    metadata["weaksup_format"] = FORMAT_VERSION  # That of the plan, also in a bundle of an earlier release.
     metadata["required_packages_version"]["monai_weaksup"] = __version__
     formats = metadata["network_data_format"]
-    modality, unit = ("MR", "magnitude") if plan.ct_window is None else ("CT", "hounsfield")
+    modalities = list(dict.fromkeys(scale["modality"].upper() for scale in plan.network_scales))
     formats["inputs"]["image"].update(
-        modality=modality,
-        format=unit,
+        modality=", ".join(modalities),
+        format="hounsfield" if modalities == ["CT"] else "magnitude",
         num_channels=plan.channels,
         spatial_shape=list(plan.patch_size),
         channel_def={str(channel): name for channel, name in enumerate(plan.channel_names)},

@@ -14,6 +14,8 @@ from monai_weaksup.bundle.files import load_weights
 from monai_weaksup.bundle.foreign import inference_config, is_foreign, read_foreign_parts
 from monai_weaksup.bundle.parts import Step, read_parts
 from monai_weaksup.errors import InputError
+from monai_weaksup.inference.flags import flag_prediction
+from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.ops.devices import choose_device, keep_freed_memory
 
 
@@ -73,6 +75,7 @@ class Model:
     def predict(self, scan: Path) -> dict[str, Any]:
         """Return `pred`, and `probabilities` if they were asked for, on the grid of the file `scan`.
 
+        `flags` lists a sentence for each reason to doubt the result.
         With a method there is also `adaptation`, the `Adaptation` that says what was done and why.
 
         Raises:
@@ -82,6 +85,7 @@ class Model:
         logits = self.inferer(data["image"][None].to(self.device), self.network)
         data["pred"] = MetaTensor(logits.as_subclass(torch.Tensor)[0]).copy_meta_from(data["image"])
         data = self._apply(self._parts.after, data, scan)
+        data["flags"] = flag_prediction(as_volume(data["image"]), as_volume(data["pred"][0]), self.plan)
         return data | {"adaptation": self.inferer.records[0]} if self.inferer.records else data
 
     def _apply(self, steps: Sequence[Step], data: dict[str, Any], scan: Path) -> dict[str, Any]:

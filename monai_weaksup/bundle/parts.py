@@ -16,6 +16,7 @@ from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import Plan
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import AdaptiveInferer
+from monai_weaksup.io import read_json
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -50,7 +51,7 @@ def read_parts(root: Path, device: torch.device, probabilities: bool) -> Parts:
     check_format(root)
     path, config = root / "configs" / "inference.json", ConfigParser()
     try:
-        config.read_config(path)
+        config.read_config(read_json(path))
         config.update({"bundle_root": root, "device": device, "probabilities": probabilities})
         ids = ("plan", "preprocessing", "inferer", "network", "postprocessing")
         plan, before, inferer, network, after = map(config.get_parsed_content, ids)

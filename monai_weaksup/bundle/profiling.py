@@ -14,6 +14,7 @@ from monai_weaksup.data.plan import SourceProfile
 from monai_weaksup.inference import VolumeInferer
 from monai_weaksup.inference.adaptation.profile import FEWEST_SCANS, measure_profile
 from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.io import Grid
 
 _MOST_SCANS = 12
 _LEAST_VOXELS = 3_000_000  # Passed through the network, in about a second on two cores.
@@ -29,11 +30,12 @@ def profile_training(network: nn.Module, batches: TrainingBatches) -> SourceProf
     def scans() -> Iterator[Scan]:
         voxels_left = max(_LEAST_VOXELS, _SHARE_OF_TRAINING * trained_voxels)
         for done, index in enumerate(np.random.default_rng(0).permutation(len(batches.store))[:_MOST_SCANS]):
-            image = batches.store[int(index)].image
+            case = batches.store[int(index)]
+            image, spacing = case.image, Grid(case.annotation.shape, case.affine).spacing.tolist()
             voxels_left -= image[0].size + _PATCHES_PER_SCAN * math.prod(plan.patch_size)
             if voxels_left < 0 and done >= FEWEST_SCANS:
                 return
-            yield Scan(torch.tensor(image, device=device)[None], plan.spacing, VolumeInferer(plan))
+            yield Scan(torch.tensor(image, device=device)[None], spacing, VolumeInferer(plan))
 
     was_training = network.training
     profile = measure_profile(scans(), network.eval())

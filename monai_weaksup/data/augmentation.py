@@ -37,14 +37,16 @@ def random_stretch(rng: np.random.Generator, plan: Plan) -> np.ndarray:
 def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Tensor:
     """Return a normalised `(C, X, Y, Z)` patch as another scanner might have shown it.
 
-    CT is calibrated, so its contrast changes less, and it has no bias field.
+    A channel with a window is calibrated, so the contrast changes less, and it has no bias field.
     """
-    is_mr = plan.ct_window is None
-    strength = 1.0 if is_mr else 0.4
+    is_calibrated = [scale["window"] is not None for scale in plan.network_scales]
+    strength = 0.4 if any(is_calibrated) else 1.0
     if rng.random() < 0.3:
         image = _bend_contrast(image, rng, strength)
-    if is_mr and rng.random() < 0.3:
-        field = send(rng.normal(0, 0.15, (1, len(image), 3, 3, 3)), image.device, torch.float32).exp()
+    if not all(is_calibrated) and rng.random() < 0.3:
+        log_field = rng.normal(0, 0.15, (1, len(image), 3, 3, 3))
+        log_field[:, np.flatnonzero(is_calibrated)] = 0
+        field = send(log_field, image.device, torch.float32).exp()
         image = (image - _DARKEST) * _stretch(field, image) + _DARKEST
     if rng.random() < 0.15:
         image = _coarsen(image, axis=int(rng.integers(plan.thick_slices, 3)), factor=rng.uniform(1.5, 3.5))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.method_choice import SELF_TRAINING
-from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.plan import ChannelScale, Plan
 from monai_weaksup.errors import InputError
 
 _NEAR_SPACING = 1.5  # Within this factor, the source's voxels suit the new scans too.
 _FEWEST_FILTERS = 8
+_NUMBER = re.compile(r"(channel)?\d+")
 
 
 def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None = None) -> Plan:
@@ -20,26 +24,30 @@ def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None
 
     The network is the source's, or else the teacher's at half the width. Scans are prepared as for the
     teacher, which sees the same patches. Without one they are prepared as for the source, as far as that
-    suits them.
+    suits them. Image channels are matched by name.
 
     Raises:
         InputError: A model takes other image channels, or the teacher has another modality or lacks a class.
     """
-    for role, other in (("model to start from", source), ("teacher", teacher)):
-        if other and other.channels != plan.channels:
-            raise InputError(
-                f"The {role} takes {other.channels} image channels, but the scans have {plan.channels}."
-            )
     if (model := teacher or source) is None:
         return plan
+    role = "teacher" if teacher else "model to start from"
+    order = match_channels(model, plan.normalisation, role)
+    if source and teacher and match_channels(source, plan.normalisation, "model to start from") != order:
+        raise InputError(
+            f"The teacher takes the channels {', '.join(teacher.channel_names)}, but the model to start from "
+            f"takes {', '.join(source.channel_names)}. Both see the same patches, so leave one of them out."
+        )
+    plan = replace(plan, channel_order=order)
     new = [name for name, row in zip(plan.class_names, channels_in(model, plan), strict=True) if row is None]
-    is_alike = (model.ct_window is None) == (plan.ct_window is None)
+    pairs = zip(model.network_scales, plan.network_scales, strict=True)
+    is_alike = all((theirs["window"] is None) == (ours["window"] is None) for theirs, ours in pairs)
     if teacher and new:
         raise InputError(f"The teacher has no class '{new[0]}'. It has {', '.join(teacher.class_names)}.")
     if teacher and not is_alike:
         raise InputError("Of the teacher's scans and these, only one kind is CT. Is 'modality' set right?")
-    if is_alike and not new:
-        plan = replace(plan, ct_window=model.ct_window)
+    if not new:
+        plan = with_windows_of(model, plan)
     plan = _on_grid_of(model, plan, always=teacher is not None)
     shape = source or model
     divisor = np.lcm(shape.divisor, model.divisor)
@@ -63,8 +71,8 @@ def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | No
         raise InputError("This bundle was not planned to have a teacher. Use `weaksup train --teacher`.")
     fitted = inherit_plan(plan, source=source, teacher=teacher)
     for model, option, keys in (
-        (source, "--from", ("kernel_sizes", "strides", "filters")),
-        (teacher, "--teacher", ("axes", "spacing", "ct_window", "patch_size")),
+        (source, "--from", ("kernel_sizes", "strides", "filters", "channel_order")),
+        (teacher, "--teacher", ("axes", "spacing", "normalisation", "channel_order", "patch_size")),
     ):
         for key in keys if model else ():
             if not np.array_equal(own := getattr(plan, key), needed := getattr(fitted, key)):
@@ -74,10 +82,63 @@ def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | No
                 )
 
 
+def match_channels(model: Plan, scales: Sequence[ChannelScale], role: str) -> list[int]:
+    """Return the scans' image channel for each that a model's network takes.
+
+    Channels of the same name are paired, and the rest in their order. Names that differ get a warning, since
+    the network can learn other channels. A teacher cannot.
+
+    Args:
+        model: The model's plan.
+        scales: The scans' channels.
+        role: What messages call the model, such as `"teacher"`.
+
+    Raises:
+        InputError: The number of channels differs, or the teacher's have other names.
+    """
+    if model.channels != len(scales):
+        raise InputError(
+            f"The {role} takes {model.channels} image channels, but the scans have {len(scales)}."
+        )
+    names = [scale["name"] for scale in scales]
+    ours, theirs = ([_channel_key(name) for name in side] for side in (names, model.channel_names))
+    if len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs):  # They differ only in their spelling.
+        ours, theirs = names, model.channel_names
+    if set(ours) != set(theirs):
+        if _are_numbers(ours) or _are_numbers(theirs):  # Only their place in a scan can be compared.
+            return list(model.channel_order)
+        mismatch = (
+            f"The {role} takes the channels {', '.join(model.channel_names)}, but the scans have "
+            f"{', '.join(names)}."
+        )
+        if role == "teacher":
+            raise InputError(f"{mismatch} If they are the same, give them the teacher's names.")
+        warnings.warn(f"{mismatch} Those with other names are paired in this order.", stacklevel=2)
+    unmatched = (index for index, key in enumerate(ours) if key not in theirs)
+    return [ours.index(key) if key in ours else next(unmatched) for key in theirs]
+
+
+def with_windows_of(model: Plan, plan: Plan) -> Plan:
+    """Give each of a plan's windowed channels the window that a model has for it, if it has one."""
+    scales = [scale.copy() for scale in plan.normalisation]
+    for index, theirs in zip(plan.channel_order, model.network_scales, strict=True):
+        if scales[index]["window"] and theirs["window"]:
+            scales[index]["window"] = theirs["window"]
+    return replace(plan, normalisation=scales)
+
+
 def channels_in(other: Plan, plan: Plan) -> list[int | None]:
     """Return, for each of a plan's classes, the channel of that name in another plan, if it has one."""
     channels = {name_key(name): channel for channel, name in enumerate(other.class_names)}
     return [channels.get(name_key(name)) for name in plan.class_names]
+
+
+def _channel_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def _are_numbers(keys: Sequence[str]) -> bool:
+    return all(map(_NUMBER.fullmatch, keys))
 
 
 def _on_grid_of(model: Plan, plan: Plan, *, always: bool) -> Plan:

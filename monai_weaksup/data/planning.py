@@ -10,7 +10,7 @@ import torch
 from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.data.inheritance import inherit_plan
 from monai_weaksup.data.method_choice import SELF_TRAINING
-from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.plan import Plan, stored_spacing
 from monai_weaksup.data.survey import Survey, survey
 from monai_weaksup.data.unannotated import usable_cases
 from monai_weaksup.ops.devices import fastest_precision
@@ -94,11 +94,11 @@ def make_plan(
     plan = Plan(
         class_names=list(dataset.classes.names),
         class_values=list(dataset.classes.values),
-        channels=facts.channels,
+        channels=len(facts.normalisation),
         channel_endings=list(dataset.channels) or None,
+        normalisation=facts.normalisation,
         axes=facts.axes,
-        spacing=spacing.round(4).tolist(),
-        ct_window=facts.ct_window and list(facts.ct_window),
+        spacing=stored_spacing(spacing),
         patch_size=patch.astype(int).tolist(),
         batch_size=patches // 2 if SELF_TRAINING.intersection(methods) else patches,
         kernel_sizes=kernel_sizes,

@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from monai_weaksup.data.intensity import normalise
+from monai_weaksup.data.intensity import is_padded, normalise
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.errors import InputError
@@ -21,17 +21,29 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
     Raises:
         InputError: The scan, which the message calls `name`, has the wrong channels or is too large.
     """
-    if len(scan.data) != plan.channels:
-        raise InputError(f"{name} has {len(scan.data)} image channels, but the model takes {plan.channels}.")
+    require_channels(scan, plan, name)
     layout = Layout.of(scan.grid, plan)
     if math.prod(layout.shape) > _MOST_VOXELS:
         raise InputError(
             f"{name} would have {math.prod(layout.shape):,} voxels at the model's {plan.spacing} mm, "
             f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
         )
-    return normalise(layout.apply(torch.as_tensor(scan.data)), plan.ct_window), layout
+    image, windows = torch.as_tensor(scan.data), [scale["window"] for scale in plan.normalisation]
+    if any(window is None and is_padded(values) for values, window in zip(scan.data, windows, strict=True)):
+        # Resampling would blend the padding into values that the statistics cannot tell from tissue.
+        prepared = layout.apply(normalise(image, windows))
+    else:
+        prepared = normalise(layout.apply(image), windows)
+    return prepared[list(plan.channel_order)], layout
+
+
+def require_channels(scan: Volume, plan: Plan, name: object) -> None:
+    """Raise `InputError` unless a scan has as many channels as the plan."""
+    if len(scan.data) != plan.channels:
+        raise InputError(f"{name} has {len(scan.data)} image channels, but the model takes {plan.channels}.")
 
 
 def preparation_settings(plan: Plan) -> tuple[object, ...]:
     """Return all that `prepare_image` takes from a plan, so that a cache can tell when it has changed."""
-    return plan.axes, tuple(plan.spacing), tuple(plan.ct_window or ())
+    windows = tuple(tuple(scale["window"] or ()) for scale in plan.normalisation)
+    return plan.axes, tuple(plan.spacing), windows, tuple(plan.channel_order)

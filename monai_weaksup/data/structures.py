@@ -9,6 +9,7 @@ import numpy as np
 
 from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.plan import SingleStructure
+from monai_weaksup.io import Grid
 
 if TYPE_CHECKING:
     from monai_weaksup.data.store import PreparedCase
@@ -36,7 +37,7 @@ def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np
     return np.array([(sum(size >= _SPECK * max(group) for size in group), sum(group)) for group in sizes])
 
 
-def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -> list[SingleStructure]:
+def single_structures(cases: Sequence[PreparedCase]) -> list[SingleStructure]:
     """Return the groups of channels that are one piece, in one place, in case after case.
 
     The groups tried are all foreground classes together and each alone. The place matters because people
@@ -45,13 +46,18 @@ def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -
     classes = len(cases[0].pieces)
     candidates = {0: list(range(1, classes))} | {k: [k] for k in range(1, classes) if classes > 2}
     # Copies, so that the files of a large data set are not all open at once.
-    facts = [(case.pieces.copy(), case.anchors.copy(), case.annotation.shape) for case in cases]
+    facts = [
+        (case.pieces.copy(), case.anchors.copy(), Grid(case.annotation.shape, case.affine.copy()))
+        for case in cases
+    ]
+    volumes_ml = np.array([pieces[:, 1] * grid.voxel_ml for pieces, _, grid in facts]).T
     groups = []
     for index, group in candidates.items():
         counts, centres, lengths = [], [], []
-        for pieces, anchors, shape in facts:
+        for pieces, anchors, grid in facts:
             if pieces[index, 0]:
-                points_mm = (anchors[np.isin(anchors[:, 0], group), 1:] - np.divide(shape, 2)) * spacing
+                points = anchors[np.isin(anchors[:, 0], group), 1:]
+                points_mm = (points - np.divide(grid.shape, 2)) * grid.spacing
                 counts.append(pieces[index, 0])
                 centres.append(points_mm.mean(0))
                 lengths.append(np.ptp(points_mm, axis=0).max())
@@ -59,7 +65,6 @@ def single_structures(cases: Sequence[PreparedCase], spacing: Sequence[float]) -
             scatter = np.linalg.norm(centres - np.median(centres, axis=0), axis=1)
             if np.median(scatter) < np.median(lengths) / 2:
                 # An island of a group is smaller than any of its classes, in case those do not touch.
-                voxels = min(np.percentile([v for p, *_ in facts if (v := p[k, 1])] or 0, 10) for k in group)
-                small_ml = voxels * np.prod(spacing) / 1000
+                small_ml = min(np.percentile(ml[ml > 0], 10) if ml.any() else 0 for ml in volumes_ml[group])
                 groups.append(SingleStructure(channels=group, island_ml=float(f"{small_ml / 2:.2g}")))
     return groups

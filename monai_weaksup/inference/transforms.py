@@ -20,6 +20,7 @@ from monai_weaksup.data.layout import Layout
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.inference.islands import drop_islands
+from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Grid, Volume, read_image
 
 FILE_KEY = "filename_or_obj"
@@ -46,7 +47,8 @@ class LoadImageVolumed(MapTransform):
 class PrepareImaged(MapTransform):
     """Reorient, resample and normalise `image`, a `MetaTensor` with or without a channel axis.
 
-    The scan's own grid is kept in the result's metadata, for `RestoreLabelsd`.
+    The scan's own grid is kept in the result's metadata, for `RestoreLabelsd`. A scan that cannot suit the
+    plan raises `InputError`.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -57,6 +59,7 @@ class PrepareImaged(MapTransform):
         image = data["image"]
         scan = Volume(image.as_tensor().float().reshape(-1, *image.shape[-3:]).numpy(), image.affine.numpy())
         name = image.meta.get(FILE_KEY, "The scan")
+        require_suitable(scan, self.plan, name)
         prepared, layout = prepare_image(scan, self.plan, name)
         meta = {FILE_KEY: name, "scan_shape": np.array(scan.grid.shape), "scan_affine": scan.affine}
         return {**data, "image": MetaTensor(prepared, affine=torch.from_numpy(layout.grid.affine), meta=meta)}

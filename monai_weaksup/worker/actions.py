@@ -82,7 +82,10 @@ def _predicting(adapt: bool) -> Message:
 
 
 def _outcome(prediction: Mapping[str, Any]) -> Message:
-    return {"result": {"note": str(prediction.get("adaptation") or "")}}
+    """Return what the panel shows: what adaptation did, and a line for each reason to doubt the result."""
+    flags = list(prediction.get("flags", ()))
+    lines = [str(prediction.get("adaptation") or ""), *(f"Flagged: {flag}" for flag in flags)]
+    return {"result": {"note": "\n".join(filter(None, lines))}}
 
 
 ACTIONS: Mapping[str, Action] = {"classes": classes, "segment": segment, "complete": complete, "save": save}

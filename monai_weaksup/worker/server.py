@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
 from monai_weaksup.errors import InputError
+from monai_weaksup.io import load_json
 
 PROTOCOL = 1
 """Changes whenever an older extension could misunderstand this worker."""
@@ -38,7 +39,7 @@ def serve(actions: Mapping[str, Action], requests: Iterable[str], replies: TextI
 
 def _answer(actions: Mapping[str, Action], line: str) -> Iterator[Message]:
     try:
-        arguments = json.loads(line)
+        arguments = load_json(line)
         yield from actions[arguments.pop("action")](**arguments)
     except NeedsConsentError as question:
         yield {"question": str(question)}

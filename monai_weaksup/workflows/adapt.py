@@ -17,7 +17,7 @@ from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import Adaptation
-from monai_weaksup.io import find_scans
+from monai_weaksup.io import find_scans, read_document
 from monai_weaksup.workflows.progress import Progress, silent
 
 _MOST_SCANS = 12
@@ -88,7 +88,7 @@ def read_volume_priors(path: Path) -> dict[str, list[float]]:
         InputError: The file is unreadable, or states no valid range.
     """
     try:
-        priors = _PriorsFile.model_validate(load_yaml(path.read_bytes())).priors
+        priors = _PriorsFile.model_validate(load_yaml(read_document(path))).priors
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (yaml.YAMLError, ValidationError) as error:

@@ -14,7 +14,9 @@ from monai_weaksup.bundle.destination import check_destination
 from monai_weaksup.bundle.few_shot import save_few_shot
 from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, Plan, load_dataset
-from monai_weaksup.data.plan import is_thick
+from monai_weaksup.data.inheritance import match_channels, with_windows_of
+from monai_weaksup.data.missing_classes import undrawn_classes
+from monai_weaksup.data.plan import is_thick, stored_spacing
 from monai_weaksup.data.store import PreparedCase, prepare_case
 from monai_weaksup.data.survey import survey
 from monai_weaksup.errors import InputError
@@ -69,8 +71,10 @@ def few_shot(
     plan = _plan_for(replace(dataset, cases=cases), source.plan)
 
     def prepared() -> Iterator[PreparedCase]:
+        undrawn = undrawn_classes(cases, dataset.classes)
+        undrawn[undrawn.sum(1).argmin()] = False  # The background needs an example: the fullest annotation's.
         for done, case in enumerate(cases, start=1):
-            yield prepare_case(case, dataset.classes, plan)
+            yield prepare_case(case, dataset.classes, plan, undrawn=undrawn[done - 1])
             progress("Reading features", done, len(cases))
 
     network = PrototypeNetwork(backbone, len(dataset.classes)).to(source.device).eval()
@@ -88,16 +92,19 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
     if is_thick(facts.spacing) != source.thick_slices or (
         facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.spacing)
     ):
-        source = replace(source, axes=facts.axes, spacing=facts.spacing.round(4).tolist())
-    return replace(
+        source = replace(source, axes=facts.axes, spacing=stored_spacing(facts.spacing))
+    plan = replace(
         source,
         class_names=list(dataset.classes.names),
         class_values=list(dataset.classes.values),
         channel_endings=list(dataset.channels) or None,
-        ct_window=facts.ct_window and list(source.ct_window or facts.ct_window),
+        normalisation=facts.normalisation,
+        channel_order=match_channels(source, facts.normalisation, "model"),
         volume_priors=dataset.volume_priors,
         methods=(),
         single_structures=(),
         profile=None,
+        ranges=None,
         corrections=(),
     )
+    return with_windows_of(source, plan)

@@ -37,7 +37,7 @@ def test_a_stored_bundle_still_trains(stored, phantoms):
 def test_the_next_format_is_refused_by_name(stored, phantoms, tmp_path):
     path = stored / "configs" / "metadata.json"
     path.write_text(json.dumps(json.loads(path.read_bytes()) | {"weaksup_format": FORMAT_VERSION + 1}))
-    message = f"has bundle format {FORMAT_VERSION + 1}.* reads format {FORMAT_VERSION}. Upgrade"
+    message = f"has bundle format {FORMAT_VERSION + 1}.* reads formats 1 to {FORMAT_VERSION}. Upgrade"
     with pytest.raises(InputError, match=message):
         predict(stored, phantoms / "images", out=tmp_path / "out")
     with pytest.raises(InputError, match=message):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from monai.networks.nets import DynUNet
 
-from monai_weaksup.data import Capacity, load_dataset, make_plan, planning
+from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan, planning
 from monai_weaksup.data.intensity import normalise
 from monai_weaksup.data.survey import Survey
 
@@ -19,7 +19,9 @@ def case(shape=(40, 40, 8), air=0.0, organ=60.0):
 @pytest.fixture(scope="module")
 def plan_for(phantoms):
     def plan(shape, spacing, capacity, smallest_mm=100):
-        facts = Survey("SRA", np.array(spacing, float), np.multiply(shape, spacing), 1, None, smallest_mm)
+        facts = Survey(
+            "SRA", np.array(spacing, float), np.multiply(shape, spacing), Plan().normalisation, smallest_mm
+        )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(planning, "survey", lambda _: facts)
             return make_plan(load_dataset(phantoms / "dense.yaml"), capacity=capacity)

@@ -27,7 +27,7 @@ def test_islands_are_dropped_only_from_one_structure_in_one_place(make_dataset, 
     dataset = load_dataset(make_dataset([(m, m) for m in masks], classes="{background: 0, a: 1, b: 2}"))
     batches = TrainingBatches(dataset.cases, dataset.classes, make_plan(dataset), tmp_path / "cache")
     batches.prepare()
-    found = single_structures(batches.store, (1, 1, 1))
+    found = single_structures(batches.store)
     assert [structure["channels"] for structure in found] == groups
     for structure in found:
         assert structure["island_ml"] == pytest.approx(0.256 / 2, rel=0.15)

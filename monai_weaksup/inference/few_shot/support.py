@@ -99,8 +99,9 @@ class _Stratum(NamedTuple):
 def _strata(case: PreparedCase, grid: Grid) -> Iterator[_Stratum]:
     """Yield each class that has labels, with the background split into near the structures and far."""
     labels = case.annotation if case.is_full_mask else case.propagated
-    if not case.known.all():  # A class that was left out may lie in the implied background.
-        labels = np.where(labels > 0, labels, np.where(case.annotation == 0, 0, UNLABELLED))
+    if not case.known.all():  # A class that was left out may lie in the background, unless that is a stroke.
+        is_stroke = (case.annotation == 0) & (not case.is_full_mask)
+        labels = np.where(labels > 0, labels, np.where(is_stroke, 0, UNLABELLED))
     near = grow(labels > 0, np.rint(_NEAR * grid.spacing.min() / grid.spacing).astype(int))
     for channel in range(len(case.known)):
         for part in (labels == channel,) if channel else (near & (labels == 0), ~near & (labels == 0)):
