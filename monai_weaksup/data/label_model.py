@@ -10,6 +10,7 @@ from scipy import ndimage, special
 
 from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.placement import bounding_box, grow
+from monai_weaksup.data.voxel_sample import sample_voxels
 
 Spacing = Sequence[float] | np.ndarray
 
@@ -167,6 +168,6 @@ def _tally(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a scan's distinct rows of votes, how many voxels have each, and which sources took part."""
     present = votes.reshape(len(votes), -1).max(1) >= 0
     rows = np.where(present, votes[:, _near_foreground(votes)].T, _NO_FILE)
-    stride = len(rows) // _VOXELS_PER_SCAN + 1
-    patterns, counts = np.unique(rows[::stride], axis=0, return_counts=True)
-    return patterns, counts * stride, present
+    sample = rows[sample_voxels(np.arange(len(rows)), _VOXELS_PER_SCAN)]
+    patterns, counts = np.unique(sample, axis=0, return_counts=True)
+    return patterns, counts * (len(rows) / max(len(sample), 1)), present

@@ -12,7 +12,6 @@ from monai_weaksup.io.alignment import (
     corners_in,
     overlap,
     require_geometry,
-    require_same_place,
     voxel_transform,
 )
 
@@ -26,7 +25,6 @@ __all__ = [
     "grow",
     "overlap",
     "require_geometry",
-    "require_same_place",
     "slice_axis",
     "voxel_transform",
 ]

@@ -175,7 +175,8 @@ def test_series_with_one_patient_id_are_one_patient(tmp_path, scan, save_series,
     (tmp_path / "a.mrk.json").touch()
     (tmp_path / "dataset.yaml").write_text("images: images\nannotations: .\nclasses: {liver: 1}")
     cases = load_dataset(tmp_path).cases
-    assert [case.patient for case in cases] == expected.split()
+    first_cases = {}
+    assert [first_cases.setdefault(case.patient, case.name) for case in cases] == expected.split()
     assert set(cases[-1].files) == set(slices)
 
 
