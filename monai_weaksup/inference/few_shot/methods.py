@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from monai_weaksup.inference.few_shot.look_alikes import LookAlikes
 from monai_weaksup.inference.few_shot.query import Query
 from monai_weaksup.losses import (
     ClassRatioLoss,
@@ -28,14 +29,14 @@ def combined(query: Query, shots: int) -> Tensor:
 
     The mixture alone says which classes are there, since RePRI finds any share that it is told to expect.
     """
-    logits = query.logits(query.network.classify)
+    logits = _mixture_logits(query)
     query = query.expecting(logits)
     return _refined(query, logits.add_(repri(query, shots)))
 
 
 def mixture(query: Query, shots: int) -> Tensor:
     """Take the network's own mixture."""
-    logits = query.logits(query.network.classify)
+    logits = _mixture_logits(query)
     return _refined(query.expecting(logits), logits)
 
 
@@ -95,6 +96,10 @@ METHODS: dict[str, Callable[[Query, int], Tensor]] = {
     "repri": repri,
 }
 """Each method by name. Beside the scan, it is given the number of annotated scans."""
+
+
+def _mixture_logits(query: Query) -> Tensor:
+    return LookAlikes().suppress(query.logits(query.network.classify), query.network)
 
 
 def _refined(query: Query, logits: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.views import View
 from monai_weaksup.inference.few_shot import features
 from monai_weaksup.inference.few_shot.fitting import _clusters, fit_support
-from monai_weaksup.inference.few_shot.methods import _Tsallis
+from monai_weaksup.inference.few_shot.methods import _Tsallis, mixture
 from monai_weaksup.inference.few_shot.query import Query
 from monai_weaksup.inference.few_shot.support import Support, _vary
 from monai_weaksup.losses import Context
@@ -116,3 +116,28 @@ def test_volumes_are_moved_into_their_range_but_nothing_is_invented():
     matched = Query(network, PLAN, logits[:, :1], (2, 1, 1)).expecting(logits).match_volumes(logits)
     assert 0.002 * matched.softmax(1)[0, 1].sum() == pytest.approx(0.6, abs=0.01)
     assert not (matched.argmax(1) == 2).any()
+
+
+@pytest.mark.parametrize(
+    ("prototype", "slabs", "expected"),
+    [
+        pytest.param(10, [0, 9, 10, 11], [0, 1, 1, 1], id="the structure"),
+        pytest.param(10, [0, 7, 7, 7], [0, 1, 1, 1], id="a fainter one"),
+        pytest.param(10, [0, 20, 20, 20], [0, 1, 1, 1], id="a stronger one"),
+        pytest.param(10, [0, 5.5, 5.5, 5.5], [0, 0, 0, 0], id="a look-alike"),
+        pytest.param(10, [10, 5.5, 5.5, 5.5], [1, 0, 0, 0], id="a small structure beside a look-alike"),
+        pytest.param(3, [0, 1.6, 1.6, 1.6], [0, 1, 1, 1], id="a class that overlaps the background"),
+    ],
+)
+def test_a_find_that_is_barely_nearer_to_its_class_than_to_the_background_is_dropped(
+    prototype, slabs, expected, monkeypatch
+):
+    """A voxel's one feature is its intensity, and the background's prototypes are at 0."""
+    network, image = make_network(), torch.tensor(slabs).float().repeat_interleave(6).expand(1, 1, 6, 6, 24)
+    network.prototypes.zero_()[-2:, 0] = torch.tensor([prototype, -10])
+    network.log_shares[:-2], network.log_shares[-2:] = -np.log(network.background_prototypes), 0
+    network.volume_ml[:] = torch.tensor([0.2, 0.7])  # From one slab to three.
+    embedded = F.pad(image.movedim(1, -1), (0, network.prototypes.shape[1] - 1))
+    monkeypatch.setattr(Query, "logits", lambda _, head: head(embedded).movedim(-1, 1))
+    labels = mixture(Query(network, PLAN, image.contiguous(), (1, 1, 1)), shots=1).argmax(1)
+    assert labels[0, 3, 3, 3::6].tolist() == expected
