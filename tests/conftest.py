@@ -1,12 +1,21 @@
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from monai.inferers import SimpleInferer
+from monai.networks.nets import DynUNet
+from scipy.stats import zscore
 
 from monai_weaksup import simulate, train
+from monai_weaksup.bundle.files import copy_template, write_plan
+from monai_weaksup.data import Plan
 from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.inference.adaptation.profile import measure_profile
+from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.io import Volume, write_volume
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -20,6 +29,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("real_data") and not SHARED_DATA.is_dir():
         pytest.skip("needs the public scans in ../shared/data")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Give each test the same random numbers, whichever tests ran before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -43,10 +58,76 @@ def phantoms(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(phantoms, tmp_path_factory):
-    """A bundle trained briefly on the phantoms' scribbles. Tests must copy it before they change it."""
+    """A bundle trained briefly on the phantoms' scribbles. Tests must copy it before they change it.
+
+    Its weights differ between processors and releases of torch. Rely on it to find the phantoms' organ, and
+    take `threshold_model` for what a network makes of any other scan.
+    """
     out = tmp_path_factory.mktemp("trained") / "model"
     train(phantoms / "scribbles" / "dataset.yaml", out=out, steps=120, device="cpu")
     return out
+
+
+@pytest.fixture(scope="session")
+def make_balls():
+    """Make a scan with a bright ball and a dark one, and its mask. `noise` is a share of their contrast."""
+
+    def make(seed, noise=0.05):
+        rng = np.random.default_rng(seed)
+        position = np.moveaxis(np.indices((32, 40, 32)), 0, -1) - (15.5, 19.5, 15.5)
+        labels = np.zeros(position.shape[:3], np.uint8)
+        for value, centre in ((1, (0, 9, 0)), (2, (0, -9, 0))):
+            labels[np.linalg.norm(position - centre, axis=-1) < rng.uniform(7.5, 8.5)] = value
+        image = 100 * (np.choose(labels, [3, 4, 2]) + rng.normal(0, noise, labels.shape))
+        return Volume(np.float32(image)[None], np.eye(4)), Volume(labels, np.eye(4))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def threshold_model(make_balls, tmp_path_factory):
+    """A bundle for `make_balls` whose weights are set by hand, and so are the same on every machine.
+
+    A voxel is `body` from 1.2 standard deviations above the scan's mean, and `tail` from as far below.
+    """
+    root = tmp_path_factory.mktemp("thresholds") / "model"
+    plan = Plan(class_names=["background", "body", "tail"], class_values=[0, 1, 2], filters=[4, 4, 4])
+    network = DynUNet(
+        3, 1, 3, plan.kernel_sizes, plan.strides, plan.strides[1:], plan.filters, norm_name="batch"
+    ).eval()
+    images = torch.stack([torch.from_numpy(zscore(make_balls(seed)[0].data, None)) for seed in range(3)])
+    set_thresholds(network, images)
+    profile = measure_profile((Scan(image[None], plan.spacing, SimpleInferer()) for image in images), network)
+    copy_template("scribble_unet", root)
+    write_plan(root, replace(plan, profile=profile))
+    (root / "models").mkdir()
+    torch.save(network.state_dict(), root / "models" / "model.pt")
+    return root
+
+
+@torch.no_grad()
+def set_thresholds(network, images):
+    """Make a `DynUNet` carry the bright and the dark part of its input along its finest skip connection."""
+    for parameter in network.parameters():
+        parameter.zero_()
+    first, last, identity = network.input_block, network.upsamples[-1].conv_block, torch.eye(2)
+    width = network.filters[0]
+    first.conv1.conv.weight[:2, 0, 1, 1, 1] = torch.tensor([1, -1])
+    first.conv2.conv.weight[:2, :2, 1, 1, 1] = identity
+    last.conv1.conv.weight[:2, width : width + 2, 1, 1, 1] = identity
+    last.conv2.conv.weight[:2, :2, 1, 1, 1] = identity
+    network.output_block.conv.conv.weight[1:, :2, 0, 0, 0] = 5 * identity
+    network.output_block.conv.conv.bias[1:] = -5 * 1.2
+
+    def change_nothing(norm, inputs):
+        variance, mean = torch.var_mean(inputs[0], (0, 2, 3, 4))
+        norm.running_mean[:], norm.running_var[:] = mean, variance
+        norm.bias[:], norm.weight[:] = mean, (variance + norm.eps).sqrt()
+
+    with ExitStack() as hooks:
+        for norm in (first.norm1, first.norm2, last.norm1, last.norm2):
+            hooks.enter_context(norm.register_forward_pre_hook(change_nothing))
+        network(images)
 
 
 @pytest.fixture

@@ -1,16 +1,11 @@
 import json
-import shutil
 
 import pytest
 import torch
 import yaml
-from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
-from monai.transforms import NormalizeIntensity
 
-from monai_weaksup.data.phantom import make_phantom
-
-NETWORK = {"spatial_dims": 3, "in_channels": 1, "out_channels": 3, "channels": [8, 16], "strides": [2]}
+NETWORK = {"spatial_dims": 3, "in_channels": 1, "out_channels": 3, "channels": [2, 2], "strides": [1]}
 
 
 def step(name, keys="image", **options):
@@ -73,28 +68,26 @@ FORMATS = {
 }
 
 
-@pytest.fixture(scope="session")
-def trained_zoo_bundle(tmp_path_factory):
-    """MONAI's default UNet, trained on phantoms at 2 mm, in a bundle that uses nothing of ours."""
-    torch.manual_seed(0)
-    root, network = tmp_path_factory.mktemp("zoo"), UNet(**NETWORK)
-    phantoms = [make_phantom(seed) for seed in range(8)]
-    images = torch.stack([NormalizeIntensity()(image.data).as_tensor() for image, _ in phantoms])
-    labels = torch.stack([torch.from_numpy(mask.data)[None] for _, mask in phantoms])
-    images, labels = (values.flip(2, 3)[..., ::2, ::2, ::2] for values in (images, labels))
-    optimizer, loss = torch.optim.Adam(network.parameters(), 0.03), DiceCELoss(to_onehot_y=True, softmax=True)
-    for _ in range(60):
-        optimizer.zero_grad()
-        loss(network(images), labels).backward()
-        optimizer.step()
+@pytest.fixture
+def zoo_bundle(tmp_path):
+    """MONAI's default UNet, in a bundle that uses nothing of ours.
+
+    Its weights are set by hand, so that they are the same on every machine: what is bright is the body, and
+    what is dark the tail.
+    """
+    root, network = tmp_path / "zoo", UNet(**NETWORK)
+    first, last = network.model[0].conv, network.model[2].conv
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter.zero_()
+        first.weight[0], first.weight[1] = 0.1, -0.1
+        first.weight[:, 0, 1, 1, 1] = torch.tensor([1, -1])
+        network.model[0].adn.A.weight.fill_(0.25)
+        last.weight[:2, 1:, 1, 1, 1] = 4 * torch.eye(2)
+        last.bias[1:] = -4
     for folder in ("configs", "models"):
-        (root / folder).mkdir()
+        (root / folder).mkdir(parents=True)
     torch.save({"model": network.state_dict()}, root / "models" / "model.pt")
     (root / "configs" / "inference.yaml").write_text(yaml.safe_dump(INFERENCE))
     (root / "configs" / "metadata.json").write_text(json.dumps({"network_data_format": FORMATS}))
     return root
-
-
-@pytest.fixture
-def zoo_bundle(trained_zoo_bundle, tmp_path):
-    return shutil.copytree(trained_zoo_bundle, tmp_path / "zoo")

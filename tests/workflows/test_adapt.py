@@ -7,7 +7,7 @@ from monai.bundle import run
 from monai_weaksup import InputError, adapt, evaluate, predict
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.files import copy_template
-from monai_weaksup.io import Volume, read_image, read_labels, write_volume
+from monai_weaksup.io import read_labels, write_volume
 
 
 def contents(folder):
@@ -20,15 +20,17 @@ def run_config(bundle, name, **options):
 
 
 @pytest.fixture(scope="module")
-def site(phantoms, tmp_path_factory):
-    """Two phantoms, as a noisy scanner with another contrast shows them."""
+def model(threshold_model):
+    return threshold_model
+
+
+@pytest.fixture(scope="module")
+def site(make_balls, tmp_path_factory):
+    """Two scans of a noisy scanner."""
     root = tmp_path_factory.mktemp("hospital")
-    (root / "labels").mkdir()
-    for name in ("patient0.nii.gz", "patient1.nii.gz"):
-        scan = read_image(phantoms / "images" / name)
-        image = (scan.data / scan.data.max()) ** 2 + np.random.default_rng(0).normal(0, 0.08, scan.data.shape)
-        write_volume(root / "images" / name, Volume(np.float32(image), scan.affine))
-        shutil.copy(phantoms / "labels" / name, root / "labels")
+    for seed in range(2):
+        for kind, volume in zip(("images", "labels"), make_balls(seed, noise=0.35), strict=True):
+            write_volume(root / kind / f"patient{seed}.nii.gz", volume)
     return root
 
 
@@ -40,7 +42,7 @@ def test_the_new_bundle_does_better_names_no_scan_and_leaves_the_old_one_alone(m
     predict(model, site / "images", out=tmp_path / "before", device="cpu")
     ours = predict(tmp_path / "new", site / "images", out=tmp_path / "after", device="cpu")
     old, new = (evaluate(tmp_path / name, site / "labels").mean_dice for name in ("before", "after"))
-    assert new > old + 0.02
+    assert new > old + 0.15
     run_config(
         tmp_path / "new",
         "inference.json",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
-from monai_weaksup.inference.adaptation.guard import LENIENT
+from monai_weaksup.inference.adaptation.guard import LENIENT, Guard
 from monai_weaksup.inference.adaptation.lame import apply_lame
 from monai_weaksup.inference.adaptation.methods import METHODS
 from monai_weaksup.inference.adaptation.record import Adaptation
@@ -38,7 +39,7 @@ def adapt_to_scan(subject: Subject, method: str) -> tuple[Tensor, Adaptation]:
         subject, adapted, trial.first.opinions[0].stability, trial.best.opinions[0].stability
     ):
         return subject.logits, Adaptation(method, (), objection)
-    return adapted.logits, _record(trial, method, adapted.refused)
+    return adapted.logits, _naming_missed(_record(trial, method, adapted.refused), subject.guard)
 
 
 def adapt_to_site(
@@ -74,6 +75,15 @@ def _objection(subject: Subject, adapted: Subject, was_stable: Tensor, is_stable
     """Say what is wrong with all changes together on a whole scan, if anything."""
     guard = replace(subject.guard, stability=was_stable, limits=LENIENT)
     return guard.objection(adapted.guard.labels, is_stable)
+
+
+def _naming_missed(record: Adaptation, guard: Guard) -> Adaptation:
+    """Add the classes that were not found, of which the stability in the record says nothing."""
+    missed = [f"'{name}'" for name in itertools.compress(guard.expected.names, ~guard.is_found)]
+    if not missed:
+        return record
+    reason = f"{record.reason}, but the model misses {', '.join(missed)}, which adaptation may not invent"
+    return replace(record, reason=reason)
 
 
 def _record(trial: Trial, method: str, refused: Mapping[str, str]) -> Adaptation:

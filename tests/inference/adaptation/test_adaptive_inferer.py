@@ -8,11 +8,11 @@ import torch
 from monai.data import MetaTensor
 from monai.inferers import SimpleInferer, SlidingWindowInferer
 from monai.networks.nets import DynUNet, SegResNet, SwinUNETR, UNet
+from scipy.stats import zscore
 from torch import nn
 
 from monai_weaksup import InputError
 from monai_weaksup.bundle import Model
-from monai_weaksup.data.phantom import make_phantom
 from monai_weaksup.inference import AdaptiveInferer
 from monai_weaksup.inference.adaptation.guard import Guard
 from monai_weaksup.inference.adaptation.methods import METHODS as PROCEDURES
@@ -56,10 +56,8 @@ def dice(logits, labels):
     )
 
 
-def phantom(seed, change=lambda image: image):
-    image, labels = make_phantom(seed)
-    image = change(torch.from_numpy(image.data / image.data.max())[None])
-    return (image - image.mean()) / image.std(), labels.data
+def prepared(scan):
+    return torch.from_numpy(zscore(scan.data, None))[None]
 
 
 @pytest.fixture
@@ -136,12 +134,19 @@ def test_gradients_see_a_bounded_part_of_a_large_scan(monkeypatch):
     assert sizes.count((40**3, False)) == 2
 
 
-def test_auto_recovers_much_of_what_a_shift_costs(model):
-    plain, adapting = Model(model, device="cpu"), Model(model, device="cpu", method="auto")
-    image, labels = phantom(20, lambda x: x + 0.2 * noise(*x.shape))
-    clean, before = (dice(plain.inferer(x, plain.network), labels) for x in (phantom(20)[0], image))
-    assert dice(adapting.inferer(image, adapting.network), labels) > before + (clean - before) / 3 > before
-    assert str(adapting.inferer.records[0]).startswith("Adapted (auto) by")
+def test_auto_recovers_much_of_what_a_shift_costs(threshold_model, make_balls):
+    loaded, (scan, mask) = Model(threshold_model, device="cpu", method="auto"), make_balls(20, noise=0.35)
+    assert dice(loaded.network(prepared(scan)), mask.data) < 0.7
+    assert dice(loaded.inferer(prepared(scan), loaded.network), mask.data) > 0.85
+    assert "smoothing noise" in loaded.inferer.records[0].changes
+
+
+def test_auto_names_a_class_that_is_missing_and_does_not_invent_it(threshold_model, make_balls):
+    loaded, (scan, _) = Model(threshold_model, device="cpu", method="auto"), make_balls(20, noise=0.3)
+    image = prepared(scan).clamp(min=-0.5)
+    assert not (loaded.inferer(image, loaded.network).argmax(1) == 2).any()
+    assert loaded.inferer.records[0].is_adapted
+    assert "the model misses 'tail'" in str(loaded.inferer.records[0])
 
 
 def test_auto_finds_that_thick_slices_are_in_reverse_order():
@@ -164,22 +169,21 @@ def test_auto_finds_that_thick_slices_are_in_reverse_order():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_an_unshifted_scan_is_not_harmed_and_an_empty_one_stays_empty(model, method):
-    loaded = Model(model, device="cpu", method=method, volume_priors={"body": (2, 3)})
-    image, labels = phantom(21)
-    with torch.no_grad():
-        before = dice(loaded.inferer.inferer(image, loaded.network), labels)
-    assert dice(loaded.inferer(image, loaded.network), labels) > before - 0.03
+def test_an_unshifted_scan_is_not_harmed_and_an_empty_one_stays_empty(threshold_model, make_balls, method):
+    loaded = Model(threshold_model, device="cpu", method=method, volume_priors={"body": (5, 6)})
+    scan, mask = make_balls(21)  # Its body has 2 mL.
+    image = prepared(scan)
+    assert dice(loaded.inferer(image, loaded.network), mask.data) > 0.95
     assert not loaded.inferer(0.1 * noise(*image.shape), loaded.network).argmax(1).any()
     assert str(loaded.inferer.records[0]).startswith(f"Not adapted ({method}): the model finds no structure")
 
 
-def test_a_collapse_is_refused_although_its_entropy_is_lower(model, monkeypatch):
-    loaded = Model(model, device="cpu", method="tent")
+def test_a_collapse_is_refused_although_its_entropy_is_lower(threshold_model, make_balls, monkeypatch):
+    loaded = Model(threshold_model, device="cpu", method="tent")
     collapsed = copy.deepcopy(loaded.network)
     collapsed.output_block.conv.conv.bias.data[0] += 100
     monkeypatch.setattr("monai_weaksup.inference.adaptation.descent.copy.deepcopy", lambda _: collapsed)
-    image, _ = phantom(20, lambda x: x + 0.2 * noise(*x.shape))
+    image = prepared(make_balls(20, noise=0.35)[0])
     with torch.no_grad():
         plain = loaded.inferer.inferer(image, loaded.network)
         assert entropy(collapsed(image)) < entropy(plain)
