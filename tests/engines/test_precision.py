@@ -5,6 +5,12 @@ from torch import nn
 from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.losses import Objective, PartialCrossEntropyLoss
+from monai_weaksup.ops.devices import fastest_precision
+
+pytestmark = pytest.mark.skipif(
+    fastest_precision(torch.device("cpu")) != "bfloat16",
+    reason="needs a processor with bfloat16: any other trains in float32, whatever the plan says",
+)
 
 
 def gradient(depth, precision):

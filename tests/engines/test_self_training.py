@@ -13,6 +13,7 @@ from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.engines.methods import (
     RECIPES,
+    Ancestor,
     CopyPaste,
     Deformation,
     Mixing,
@@ -98,6 +99,28 @@ def test_pseudo_labels_are_counted_inside_the_scan_and_a_dead_class_is_named():
     with pytest.warns(UserWarning, match="no unannotated voxel was taken for 'foreground'"):
         logged, inside = train_on_background()
     assert (logged["pseudo-labels/background"], logged["pseudo-labels/foreground"]) == (inside, 0)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_loss_on_unannotated_scans_moves_the_weights_towards_the_teachers_class(name):
+    """Nothing is labelled, and there is no weight decay or batch norm, so nothing else can move them."""
+    plan, student, teacher = Plan(steps=4), nn.Conv3d(1, 2, 1), nn.Conv3d(1, 2, 1)
+    for parameter in (student.weight, student.bias, teacher.weight):
+        nn.init.zeros_(parameter)
+    teacher.bias.data = torch.tensor([0.0, 9])
+    image, label = torch.rand(2, 1, 8, 8, 8), torch.full((2, 1, 8, 8, 8), -1)
+    patches = {"image": image, "guide": image, "mask": torch.ones_like(label, dtype=torch.bool)}
+    batch = {"image": image, "label": label, "propagated": label, "unannotated": patches}
+    ObjectiveTrainer(
+        device="cpu",
+        plan=plan,
+        train_data_loader=[batch] * plan.steps,
+        network=student,
+        optimizer=torch.optim.SGD(student.parameters(), 1),
+        objective=Objective({"strokes": PartialCrossEntropyLoss()}),
+        methods=[follow_recipe(RECIPES[name], student, plan, Ancestor(plan, teacher, ""))],
+    ).run()
+    assert student.bias[1] - student.bias[0] > 0.1
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -8,7 +8,8 @@ from monai_weaksup.losses import EntropyLoss, Objective
 
 
 def trainer_on(image, steps, weight=1.0):
-    network = torch.nn.Conv3d(1, 2, 1)
+    network = torch.nn.Conv3d(1, 2, 1, bias=False)
+    network.weight.data = torch.tensor([0.5, -0.5]).view(2, 1, 1, 1, 1)
     return ObjectiveTrainer(
         device="cpu",
         plan=Plan(steps=steps),
