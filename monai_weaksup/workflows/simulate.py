@@ -23,6 +23,7 @@ from monai_weaksup.data.simulation import (
 )
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
+    Grid,
     Volume,
     find_masks,
     scan_name,
@@ -119,8 +120,13 @@ def simulate(
         keys = {"descriptors": _TABLE}
     elif kind == "boxes":
         for path, output in zip(paths, outputs, strict=True):
+            mask = read_mask(path)
+            boxes = [
+                (names[value], Grid(box.shape, mask.grid.to_slicer @ box.affine))
+                for value, box in simulate_boxes(mask)
+            ]
             with targets[output].writing() as staged:
-                write_boxes(staged, [(names[value], box) for value, box in simulate_boxes(read_mask(path))])
+                write_boxes(staged, boxes)
     else:
         background = _unused_value(names)
         for path, output in zip(paths, outputs, strict=True):
