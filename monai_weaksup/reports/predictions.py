@@ -49,7 +49,7 @@ class PredictionReport:
         self._page, self._withdrawn_page = folder / REPORT, folder / f".{REPORT}"
         self.strays: list[str] = []
         self._pictures = Album()
-        table = VolumeTable(folder / VOLUMES)
+        table = self._read_table()
         # Colours follow the table's columns, which may start with the classes of another model.
         names = list(dict.fromkeys([BACKGROUND, *table.classes, *plan.class_names[1:]]))
         self._channels = [names.index(name) for name in plan.class_names[1:]]
@@ -142,7 +142,7 @@ class PredictionReport:
         if not (self.folder / VOLUMES).exists():
             return
         with folder_lock(self.folder):
-            table = VolumeTable(self.folder / VOLUMES)
+            table = self._read_table()
             rows = [table.volumes_in(row) for row in table.rows]
             columns = {name: [row[name] for row in rows if name in row] for name in table.classes}
             files = {row["file"] for row in table.rows if row["file"]}
@@ -163,9 +163,12 @@ class PredictionReport:
     @contextmanager
     def _editing(self) -> Iterator[VolumeTable]:
         with folder_lock(self.folder):
-            table = VolumeTable(self.folder / VOLUMES)
+            table = self._read_table()
             yield table
             table.save()
+
+    def _read_table(self) -> VolumeTable:
+        return VolumeTable(self.folder / VOLUMES, self.plan.class_names[1:])
 
     def _read_pictures(self) -> Album:
         return read_page(self._page if self._page.exists() else self._withdrawn_page, subject=_SUBJECT)

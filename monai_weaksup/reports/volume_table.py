@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ class VolumeTable:
 
     Args:
         path: The file, which need not exist yet.
+        class_names: The model's classes, whose columns may have been moved anywhere.
 
     Attributes:
         columns: The header.
@@ -55,8 +56,8 @@ class VolumeTable:
         InputError: The file is no such table.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, class_names: Collection[str] = ()) -> None:
+        self.path, self._class_names = path, class_names
         header, *lines = (read_table(path) or [[]]) if path.exists() else [_FIRST_COLUMNS + _LAST_COLUMNS]
         width = max(map(len, [header, *lines]))
         header, *lines = (line + [""] * (width - len(line)) for line in [header, *lines])
@@ -75,9 +76,10 @@ class VolumeTable:
 
     @property
     def classes(self) -> list[str]:
-        """The names of the classes that have a column. Those after `flags` are somebody's own."""
-        ours = self.columns[: self.columns.index("flags")]
-        return [column.removesuffix(_UNIT) for column in ours if column.endswith(_UNIT)]
+        """The names of the classes that have a column. Other volumes after `flags` are somebody's own."""
+        before = self.columns[: self.columns.index("flags")]
+        names = (column.removesuffix(_UNIT) for column in self.columns if column.endswith(_UNIT))
+        return [name for name in names if name in self._class_names or name + _UNIT in before]
 
     def volumes_in(self, row: Mapping[str, str]) -> dict[str, float]:
         """Return the volumes that a row has, by class."""

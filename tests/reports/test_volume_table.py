@@ -63,6 +63,14 @@ def test_a_spreadsheets_empty_cells_go_and_somebodys_own_volumes_stay(tmp_path):
     assert [list(row.values()) for row in rows(path)] == [["007", "007.nii", "3", "", "007", "2.5"]]
 
 
+def test_a_class_whose_column_was_moved_leaves_no_volume_in_an_emptied_row(tmp_path):
+    (tmp_path / "volumes.csv").write_text("flags,adaptation,liver_ml,file,case\n,,2,a.nii,a\n")
+    table = VolumeTable(tmp_path / "volumes.csv", ["liver"])
+    assert table.volumes_in(table.rows[0]) == {"liver": 2}
+    table.put(Row("a", "a.nii", {}))
+    assert table.rows[0]["liver_ml"] == ""
+
+
 @pytest.mark.parametrize(
     "content",
     [b"case;file;flags;adaptation\n", b"", b"\xff\x00", b"case,file,flags,adaptation,x,x\na,a.nii,,,1,2\n"],
