@@ -26,6 +26,8 @@ from monai_weaksup.data import Plan
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import LoadImageVolumed
+from monai_weaksup.inference.suitability import require_content
+from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_config, read_json
 
 _bundle_modules: dict[str, ModuleType] = {}  # What the last bundle left in `sys.modules`.
@@ -146,6 +148,7 @@ class _Read:
             raise InputError(
                 f"{data['image']} has {len(image)} image channels, but the model takes {self.channels}."
             )
+        require_content(as_volume(image), data["image"])
         shape, affine = np.array(image.shape[1:]), image.affine.numpy().copy()
         image.meta.update(original_channel_dim=0, original_affine=affine, spatial_shape=shape)
         return {**data, "image": image, "scan_shape": shape, "scan_affine": affine}

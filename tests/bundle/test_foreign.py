@@ -89,6 +89,9 @@ def test_what_cannot_be_used_is_named(zoo_bundle, scans, tmp_path):
     write_volume(tmp_path / "two.nii", Volume(np.ones((2, 8, 8, 8), np.float32), np.eye(4)))
     with pytest.raises(InputError, match=r"two\.nii has 2 image channels"):
         Model(zoo_bundle).predict(tmp_path / "two.nii")
+    write_volume(tmp_path / "one.nii", Volume(np.ones((1, 8, 8, 8), np.float32), np.eye(4)))
+    with pytest.raises(InputError, match=r"one\.nii is blank"):
+        Model(zoo_bundle).predict(tmp_path / "one.nii")
     edit(
         zoo_bundle,
         lambda config: config["postprocessing"].update(
