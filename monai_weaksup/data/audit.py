@@ -178,7 +178,7 @@ def _compare(
     """Add to each case's findings how it differs from the others, or which of them it repeats."""
     read = [(index, entry.facts) for index, entry in enumerate(entries) if entry.facts]
     remarks = defaultdict(list)
-    is_ct = plan is not None and plan.ct_window is not None
+    is_ct = plan is not None and plan.normalisation[0]["modality"] == "ct"
     for row, level, message in find_outliers([facts for _, facts in read], dataset.classes.names, is_ct):
         remarks[read[row][0]].append((level, message))
     held = {facts.digest: entries[index].case for index, facts in read if entries[index].is_validation}

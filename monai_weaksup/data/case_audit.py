@@ -84,8 +84,8 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
         content = content._replace(boxes=[*boxes, *_described_boxes(case, classes)])
-        if plan and plan.ct_window:
-            low, high = plan.ct_window
+        if plan and (window := plan.normalisation[0]["window"]):
+            low, high = window
             content = content._replace(image=Volume(image.data.clip(low, high), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content

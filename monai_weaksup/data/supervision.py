@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,8 +66,10 @@ def learn_bounds(cases: Sequence[Case], classes: Classes) -> list[Bound]:
     the class do not count.
     """
     full = [case for case in cases if case.has_full_mask]
+    if len(full) == len(cases):
+        return []
     rows = []
-    for case in full[:: len(full) // _MASKS_READ + 1] if len(full) < len(cases) else ():
+    for case in random.Random(0).sample(full, min(len(full), _MASKS_READ)):
         grid = read_grid(case.image)
         counts = np.bincount(read_annotation(case, classes, grid).ravel() + 1, minlength=len(classes) + 1)
         if not counts[0]:

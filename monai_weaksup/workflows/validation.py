@@ -13,11 +13,11 @@ from monai_weaksup.bundle import Model
 from monai_weaksup.data import UNLABELLED, Case, Classes
 from monai_weaksup.data.annotations import read_annotation, read_boxes
 from monai_weaksup.data.metrics import Score, score_masks
+from monai_weaksup.inference.flags import measure_volumes
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import Volume
 from monai_weaksup.reports.pictures import Picture, take_picture
 from monai_weaksup.reports.views import choose_views
-from monai_weaksup.reports.volumes import flag_volumes, measure_volumes
 from monai_weaksup.workflows.evaluation import Evaluation
 
 _TOLERANCE_MM = 2.0  # Of surface Dice.
@@ -31,7 +31,7 @@ class Outcome:
         name: The case's name.
         pictures: The annotation and the prediction on one slice.
         volumes_ml: The predicted volume of each class.
-        flags: A sentence for each volume outside its prior.
+        flags: A sentence for each reason to doubt the prediction.
         scores: The scores by class, if the annotation is a full mask.
         agreement: Otherwise, the share of each class's painted voxels that is predicted as that class.
     """
@@ -122,7 +122,7 @@ def try_case(
     volumes_ml = measure_volumes(values, model.plan)
     drawn_only = Volume(np.where(np.isin(predicted.data, list(undrawn)), 0, predicted.data), predicted.affine)
     scores, agreement = _compare(drawn_only, annotated.data, classes) if scored else ({}, {})
-    return Outcome(case.name, pictures, volumes_ml, flag_volumes(volumes_ml, model.plan), scores, agreement)
+    return Outcome(case.name, pictures, volumes_ml, prediction["flags"], scores, agreement)
 
 
 def _compare(
