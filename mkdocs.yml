@@ -53,6 +53,7 @@ nav:
       - Checks and reports: reports.md
       - Evaluation: evaluation.md
   - Deploying:
+      - Refused and flagged scans: suitability.md
       - Adaptation: adaptation.md
       - Bundles: bundles.md
       - DICOM pipelines: dicom.md

@@ -16,6 +16,7 @@ from monai_weaksup.bundle.parts import Step, read_parts
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.transforms import as_volume
+from monai_weaksup.memory import is_out_of_memory
 from monai_weaksup.ops.devices import choose_device, keep_freed_memory
 
 
@@ -93,7 +94,7 @@ class Model:
             for step in steps:
                 data = step(data)
         except Exception as error:  # Someone else's transforms may raise anything.
-            if isinstance(error, InputError) or not is_foreign(self.root):
+            if isinstance(error, InputError) or is_out_of_memory(error) or not is_foreign(self.root):
                 raise
             config = inference_config(self.root)
             raise InputError(f"A transform in {config} failed on {scan}: {error!r}.") from error

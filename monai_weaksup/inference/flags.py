@@ -42,7 +42,7 @@ def flag_prediction(image: Volume, labels: Volume, plan: Plan) -> list[str]:
         labels: The predicted class values on the scan's own grid.
         plan: The model's plan.
     """
-    flags = list(flag_volumes(measure_volumes(labels, plan), plan))
+    flags = list(_volumes(measure_volumes(labels, plan), plan))
     if plan.ranges:
         flags = [*_scan(image, plan, plan.ranges), *flags, *_cut_structures(labels, plan, plan.ranges)]
     return flags
@@ -78,7 +78,7 @@ def _listed(plan: Plan, channels: np.ndarray) -> str:
     return " and ".join(f"'{plan.channel_names[index]}'" for index in channels)
 
 
-def flag_volumes(volumes_ml: Mapping[str, float], plan: Plan) -> Iterator[str]:
+def _volumes(volumes_ml: Mapping[str, float], plan: Plan) -> Iterator[str]:
     for index, (name, volume) in enumerate(volumes_ml.items()):
         is_stated = name in plan.volume_priors
         least, most = plan.volume_priors[name] if is_stated else _usual_volume(plan, index)

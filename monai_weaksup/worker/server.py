@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import load_json
+from monai_weaksup.memory import OUT_OF_MEMORY, is_out_of_memory
 
 PROTOCOL = 1
 """Changes whenever an older extension could misunderstand this worker."""
@@ -47,7 +48,8 @@ def _answer(actions: Mapping[str, Action], line: str) -> Iterator[Message]:
         yield {"error": str(error)}
     except Exception as error:  # A bundle is code, and may raise anything.
         cause = str(error).strip().partition("\n")[0]
+        failure = f"The worker failed. {type(error).__name__}: {cause}"
         yield {
-            "error": f"The worker failed. {type(error).__name__}: {cause}",
+            "error": OUT_OF_MEMORY if is_out_of_memory(error) else failure,
             "details": traceback.format_exc(),
         }

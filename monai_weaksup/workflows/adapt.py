@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.adapted import save_adapted
-from monai_weaksup.bundle.destination import check_destination
+from monai_weaksup.bundle.destination import check_destination, delivering
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
@@ -72,8 +72,8 @@ def adapt(
 
     variant, record = source.inferer.adapt_to_site(images, source.network)
     progress("Adapting", 1, 1)
-    check_destination(out, overwrite, source=source.root)
-    save_adapted(source, out, variant.network, variant.corrections, record)
+    with delivering(out, overwrite, source=source.root):
+        save_adapted(source, out, variant.network, variant.corrections, record)
     return record
 
 

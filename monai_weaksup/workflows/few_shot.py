@@ -10,7 +10,7 @@ import torch
 from monai.networks.nets import DynUNet
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.bundle.destination import check_destination
+from monai_weaksup.bundle.destination import check_destination, delivering
 from monai_weaksup.bundle.few_shot import save_few_shot
 from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, Plan, load_dataset
@@ -81,8 +81,8 @@ def few_shot(
     fit_support(network, draw_support(network, plan, prepared(), len(cases)))
     for name, bounds in plan.volume_priors.items():
         network.volume_ml[plan.class_names.index(name) - 1] = torch.tensor(bounds)
-    check_destination(out, overwrite, source=source.root)
-    save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
+    with delivering(out, overwrite, source=source.root):
+        save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
     return plan
 
 

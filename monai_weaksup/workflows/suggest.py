@@ -19,7 +19,8 @@ from monai_weaksup.data.typical import Likeness, choose_typical, distances_betwe
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.doubt import Spot, find_spots, measure_doubt
 from monai_weaksup.inference.transforms import as_volume
-from monai_weaksup.io import Volume, channel_paths, find_scans, refuse_existing, scan_name, write_points
+from monai_weaksup.io import Volume, channel_paths, find_scans, scan_name, write_points
+from monai_weaksup.io.receipts import Output
 from monai_weaksup.workflows.progress import Progress, silent
 
 
@@ -89,10 +90,11 @@ def suggest(
     loaded = Model(model, device=device, probabilities=True)
     cases, classes = _read_cases(paths, loaded.plan.channel_endings)
     cases = _require_some([c for c in cases if all(s.unlabelled is not None for s in c.annotations)])
-    if out is not None:
-        refuse_existing((_markups_path(out, case.name) for case in cases), overwrite)
+    if out is None:
+        return _most_doubted(cases, classes, loaded, slices, progress)[:count]
+    outputs = {case.name: _markups_of(case, Path(out)).require_replaceable(overwrite) for case in cases}
     suggestions = _most_doubted(cases, classes, loaded, slices, progress)[:count]
-    return suggestions if out is None else [_with_markups(each, out) for each in suggestions]
+    return [_with_markups(each, outputs[each.case]) for each in suggestions]
 
 
 def _read_cases(paths: Sequence[Path], channels: Sequence[str] | None) -> tuple[list[Case], Classes | None]:
@@ -178,15 +180,15 @@ def _most_doubted(
     return [suggestion for _, suggestion in sorted(ranked, key=lambda item: item[0])]
 
 
-def _markups_path(out: Path | str, case: str) -> Path:
-    return Path(out, f"{case}_suggested.mrk.json")
+def _markups_of(case: Case, out: Path) -> Output:
+    return Output(out / f"{case.name}_suggested.mrk.json", "suggest")
 
 
-def _with_markups(suggestion: Suggestion, out: Path | str) -> Suggestion:
+def _with_markups(suggestion: Suggestion, output: Output) -> Suggestion:
     """Write the spots, under labels that name no class, so that they cannot pass for an annotation."""
-    path = _markups_path(out, suggestion.case)
     points = {
         f"{n}: {' or '.join(spot.classes)}?": spot.position for n, spot in enumerate(suggestion.spots, 1)
     }
-    write_points(path, "Paint here", points)
-    return replace(suggestion, markups=path)
+    with output.writing() as staged:
+        write_points(staged, "Paint here", points)
+    return replace(suggestion, markups=output.path)

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monai_weaksup import InputError
+from monai_weaksup.data import Plan, load_dataset, make_plan
+from monai_weaksup.data.inheritance import inherit_plan
+from monai_weaksup.data.preparation import prepare_image
+from monai_weaksup.io import Volume, write_volume
+
+SHAPE = (20, 20, 12)
+ORGAN = np.s_[7:13, 7:13, 4:8]
+
+
+def noisy(mean, deviation=10, seed=0):
+    return np.random.default_rng(seed).normal(mean, deviation, SHAPE).astype(np.float32)
+
+
+def mask(value=1):
+    labels = np.zeros(SHAPE, np.int16)
+    labels[ORGAN] = value
+    return labels
+
+
+def ct(organ=150, air=True):
+    image = noisy(40)
+    image[ORGAN] += organ - 40
+    if air:
+        image[:3] = -1000
+    return image
+
+
+def prepared(image, plan, spacing=1.0):
+    return prepare_image(Volume(image, np.diag([spacing] * 3 + [1])), plan, "scan")[0]
+
+
+@given(st.sampled_from([-32768, -3024, -1024, 32767]), st.floats(0.6, 1.6), st.booleans())
+def test_padding_leaves_the_rest_of_a_resampled_scan_as_it_was(padding, spacing, is_masked):
+    image = noisy(300, 30) + 200 * mask()
+    if is_masked:
+        image[:, :5] = 0
+    padded = image.copy()
+    padded[:3] = padding
+    tissue = image[3:][image[3:] > 0]
+    result = prepared(padded[None], Plan(), spacing)[0]
+    middle = result[tuple(slice(size // 2 - 1, size // 2 + 1) for size in result.shape)]
+    assert middle.mean() == pytest.approx((500 - tissue.mean()) / tissue.std(), abs=0.6)
+
+
+def test_padding_that_another_program_blended_in_is_ignored_too():
+    image = noisy(100) + 100 * mask()
+    tissue = image[3:].copy()
+    image[:2], image[2] = -32768, np.random.default_rng(0).uniform(-32768, 0, SHAPE[1:])
+    organ = prepared(image[None], Plan())[0][ORGAN]
+    assert organ.mean() == pytest.approx((200 - tissue.mean()) / tissue.std(), rel=0.1)
+
+
+def test_one_ct_without_air_leaves_the_set_ct(make_dataset):
+    plan = make_plan(load_dataset(make_dataset([(ct(air=index > 0), mask()) for index in range(4)])))
+    assert plan.normalisation[0]["modality"] == "ct"
+
+
+def test_padded_mr_is_not_taken_for_ct(make_dataset):
+    image = np.abs(noisy(0, 20)) + 400 * mask()
+    image[:3] = -1024
+    assert make_plan(load_dataset(make_dataset([(image, mask())]))).normalisation[0]["window"] is None
+
+
+def test_the_window_holds_a_class_of_one_case_in_twenty(make_dataset):
+    pairs = [(ct(900), mask(2)) if index == 10 else (ct(), mask()) for index in range(20)]
+    plan = make_plan(load_dataset(make_dataset(pairs, classes="{background: 0, a: 1, b: 2}")))
+    low, high = plan.normalisation[0]["window"]
+    assert low < 120
+    assert high > 930
+
+
+@pytest.fixture
+def pet_ct(tmp_path):
+    images = {"_ct": ct(), "_pet": np.abs(noisy(1, 0.2)) + 8 * mask()}
+    for ending, image in images.items():
+        write_volume(tmp_path / "images" / f"c{ending}.nii", Volume(np.float32(image)[None], np.eye(4)))
+    write_volume(tmp_path / "masks" / "c.nii", Volume(mask(), np.eye(4)))
+
+    def plan_and_scan(endings, extra=""):
+        text = "images: images\nannotations: masks\nclasses: {a: 1}\nunlabelled: none\n"
+        (tmp_path / "dataset.yaml").write_text(f"{text}channels: [{', '.join(endings)}]\n{extra}")
+        return make_plan(load_dataset(tmp_path / "dataset.yaml")), np.float32([images[e] for e in endings])
+
+    return plan_and_scan
+
+
+@pytest.mark.parametrize("extra", ["", "modality: ct", "modality: [pet, ct]"])
+def test_pet_beside_ct_keeps_its_contrast(pet_ct, extra):
+    plan, scan = pet_ct(["_pet", "_ct"], extra)
+    assert [scale["window"] for scale in plan.normalisation] == [None, pytest.approx([-50, 350], abs=5)]
+    for channel in prepared(scan, plan):
+        assert channel[ORGAN].median() - channel.median() > 1
+
+
+def test_a_list_of_modalities_needs_one_per_channel(pet_ct):
+    with pytest.raises(InputError, match="lists 3 channels, but the scans have 2"):
+        pet_ct(["_pet", "_ct"], "modality: [pet, ct, mr]")
+
+
+@pytest.mark.parametrize("role", ["source", "teacher"])
+def test_an_earlier_model_gets_its_channels_in_its_own_order(pet_ct, role):
+    (earlier, its_scan), (own, scan) = pet_ct(["_ct", "_pet"]), pet_ct(["_pet", "_ct"])
+    plan = inherit_plan(own, **{role: earlier})
+    torch.testing.assert_close(prepared(scan, plan), prepared(its_scan, earlier))
+    assert (plan.channel_names, plan.channel_endings) == (["_ct", "_pet"], ["_pet", "_ct"])
+
+
+def test_channels_of_other_names_suit_fine_tuning_but_no_teacher():
+    earlier, own = (Plan(channels=2, channel_endings=ends) for ends in (["_T1", "_t2"], ["_flair", "-t1"]))
+    with pytest.warns(UserWarning, match="paired in this order"):
+        assert inherit_plan(own, source=earlier).channel_names == ["-t1", "_flair"]
+    with pytest.raises(InputError, match="takes the channels _T1, _t2, but the scans have _flair, -t1"):
+        inherit_plan(own, teacher=earlier)
+
+
+def test_a_plan_of_format_1_keeps_its_one_window():
+    image = np.stack([ct(), ct(900)])
+    expected = np.clip((image - 100) / 100, -3, 3)
+    np.testing.assert_allclose(prepared(image, Plan(channels=2, ct_window=[-100, 300])), expected, atol=1e-6)
