@@ -20,6 +20,7 @@ class HounsfieldRule:
         bone: Values above this are bone, contrast agent or metal.
         metal: Values above this are metal, which fills under 1% of a scan.
         narrowest: The values span at least this much.
+        negative: Values below this are more than what interpolation leaves in an image without any.
         zero: A darkest value this near 0 is the floor of a scale without negative values.
         noise: Nearly all of one tissue, or of the air, lies within this distance of its median.
         offset: What scanners add, to store no negative values.
@@ -31,6 +32,7 @@ class HounsfieldRule:
     bone: float = 500
     metal: float = 5000
     narrowest: float = 20
+    negative: float = -5
     zero: float = 12
     noise: float = 40
     offset: float = 1024
@@ -45,16 +47,18 @@ def why_not_hounsfield(values: np.ndarray) -> str | None:
     A CT that was cropped inside the body has no air, and passes.
     """
     measured = without_padding(values)
-    dark, middle, bright, brightest = np.percentile(measured, [5, 50, 90, 99])
+    darkest, dark, middle, bright, brightest = np.percentile(measured, [0.5, 5, 50, 90, 99])
     if np.ptp(values) < _HU.narrowest:
         return "they hardly differ, as after scaling to 0 to 1"
     if dark > _HU.bone or brightest > _HU.metal:
         return "they are far too high for soft tissue"
-    if not has_air(values) and not has_negatives(values):
+    if measured.min() >= 0 or not (has_air(values) or has_negatives(values)):
         if values.max() == np.iinfo(np.uint8).max:
             return "they end at 255, as in an 8-bit picture"
-        if dark < _HU.zero or dark < min(middle / 2, middle - _HU.noise):
+        if dark < _HU.zero or (darkest < _HU.zero and dark < middle - _HU.noise):
             return "the dark parts lie near 0, where air would be -1000 and fat -100"
+        if middle > 2 * _HU.soft_tissue and not has_air(values):
+            return "none is negative like air or fat, and most are too high for soft tissue"
     if abs(dark) < _HU.noise and bright > _HU.bone and _is_offset(measured):
         return "the darkest lie near 0 and the tissue far above, as after adding 1024"
     if np.mean(values < _HU.below_air) > 0.05 and not _has_soft_tissue(measured):
@@ -69,7 +73,7 @@ def has_air(values: np.ndarray) -> bool:
 
 def has_negatives(values: np.ndarray) -> bool:
     """Tell whether a sample of an image's voxels has negative values other than padding, as fat is in CT."""
-    return bool(np.percentile(without_padding(values), 0.5) < -_HU.zero)
+    return bool(np.percentile(without_padding(values), 0.5) < _HU.negative)
 
 
 def is_surely_ct(values: np.ndarray) -> bool:

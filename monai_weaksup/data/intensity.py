@@ -82,12 +82,12 @@ def without_padding(values: np.ndarray) -> np.ndarray:
     low, high = levels[1:-1][np.searchsorted(weights, np.array([0.1, 0.9]) * weights[-1])]
     gap, fence = _PADDING.gap * (high - low), low - _PADDING.fence * (high - low)
     fills = counts >= max(_PADDING.least_share * values.size, 2)
+    if fills[0] and levels[0] < fence:
+        return without_padding(values[values >= fence])
     if fills[0] and levels[0] != 0 and levels[1] - levels[0] > gap:
         return without_padding(values[values > levels[0]])
     if fills[-1] and levels[-1] - levels[-2] > gap:
         return without_padding(values[values < levels[-1]])
-    if fills[0] and levels[0] < fence:
-        return values[values >= fence]
     return values
 
 

@@ -45,7 +45,7 @@ def test_padding_leaves_the_rest_of_a_resampled_scan_as_it_was(padding, spacing,
     padded[:3] = padding
     tissue = image[3:][image[3:] > 0]
     result = prepared(padded[None], Plan(), spacing)[0]
-    middle = result[tuple(slice(size // 2 - 1, size // 2 + 1) for size in result.shape)]
+    middle = result[tuple(slice(round(0.4 * size), round(0.6 * size)) for size in result.shape)]
     assert middle.mean() == pytest.approx((500 - tissue.mean()) / tissue.std(), abs=0.6)
 
 
