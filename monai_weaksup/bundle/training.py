@@ -104,7 +104,8 @@ def _drop_unbuilt_methods(trainer: ObjectiveTrainer, batches: TrainingBatches) -
 
 def _identify(trainer: ObjectiveTrainer, batches: TrainingBatches) -> str:
     """Name a training by all that shapes its result. Any id may be overridden, so the objects are asked."""
-    plan = replace(trainer.plan, single_structures=(), profile=None, corrections=())  # These are results.
+    # These fields are results.
+    plan = replace(trainer.plan, single_structures=(), profile=None, ranges=None, corrections=())
     return fingerprint(
         json.dumps(asdict(plan)),
         [folder.name for folder in (*batches.store.folders, *batches.unannotated.folders)],

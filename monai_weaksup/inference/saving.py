@@ -11,6 +11,7 @@ from monai.transforms import MapTransform
 
 from monai_weaksup.data.plan import Plan
 from monai_weaksup.errors import InputError
+from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.transforms import FILE_KEY, as_volume
 from monai_weaksup.io import (
     Format,
@@ -35,7 +36,7 @@ class SaveImageVolumed(MapTransform):
         output_dir: The folder to write to.
         overwrite: Replace the predictions that it wrote before. One that was corrected since is kept.
         format: `"nifti"`, `"seg.nrrd"` for 3D Slicer, or `"dicom-seg"` for scans that are DICOM.
-        plan: Names the classes, which every format but NIfTI needs.
+        plan: Names the classes, which every format but NIfTI needs. With it, flags become warnings.
 
     Raises:
         InputError: The format is unknown, or lacks the plan.
@@ -50,10 +51,12 @@ class SaveImageVolumed(MapTransform):
         if format != "nifti" and plan is None:
             raise InputError(f"The format {format} holds the classes' names, so it needs `plan`.")
         self.output_dir, self.overwrite, self.format = Path(output_dir), overwrite, format
+        self.plan = plan
         self.names = dict(zip(plan.class_values, plan.class_names, strict=True)) if plan else {}
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
-        paths = self.paths_for(Path(data["image"].meta[FILE_KEY]), probabilities="probabilities" in data)
+        scan = Path(data["image"].meta[FILE_KEY])
+        paths = self.paths_for(scan, probabilities="probabilities" in data)
         outputs = {key: Output(path, BUNDLE_CLI, folder=self.output_dir) for key, path in paths.items()}
         if is_corrected(outputs["pred"]):
             warnings.warn(f"{paths['pred']} was corrected after it was predicted, and is kept.", stacklevel=2)
@@ -65,6 +68,9 @@ class SaveImageVolumed(MapTransform):
             with folder_lock(self.output_dir):
                 for key, output in outputs.items():
                     output.put(staged[key])
+        if self.plan:
+            for flag in flag_prediction(as_volume(data["image"]), as_volume(data["pred"][0]), self.plan):
+                warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=2)
         return data
 
     def stage(self, data: Mapping[str, Any], paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:

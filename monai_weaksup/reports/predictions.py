@@ -11,6 +11,7 @@ import numpy as np
 
 from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.data.plan import Plan
+from monai_weaksup.inference.flags import measure_volumes
 from monai_weaksup.io import Volume
 from monai_weaksup.io.receipts import Output, folder_lock
 from monai_weaksup.reports.album import Album
@@ -18,7 +19,6 @@ from monai_weaksup.reports.pages import read_page, write_page
 from monai_weaksup.reports.pictures import cut, take_picture
 from monai_weaksup.reports.views import choose_views
 from monai_weaksup.reports.volume_table import VOLUMES, Row, VolumeTable
-from monai_weaksup.reports.volumes import measure_volumes
 
 REPORT = "report.html"
 OF_ANOTHER_MODEL = "This is an earlier model's result."

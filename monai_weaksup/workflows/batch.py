@@ -152,7 +152,7 @@ class PredictionBatch:
             self._deliver(scan, prediction, unwritten, origin)
         else:
             self._add_row(scan, prediction, mask)
-        return prediction.get("flags", [])
+        return prediction["flags"]
 
     def _deliver(
         self, scan: Path, prediction: Mapping[str, Any], unwritten: Mapping[str, Output], origin: str
@@ -178,7 +178,7 @@ class PredictionBatch:
 
     def _add_row(self, scan: Path, prediction: Mapping[str, Any], mask: Output) -> None:
         image, labels = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
-        flags, adaptation = prediction.get("flags", []), str(prediction.get("adaptation") or "")
+        flags, adaptation = prediction["flags"], str(prediction.get("adaptation") or "")
         with folder_lock(self._folder.path):
             mask.require_untouched()
             self._report.add(scan_name(scan), mask, image, labels, flags, adaptation)

@@ -128,7 +128,7 @@ def _correct(
     classes = Classes(names, values, background)
     seeds = read_annotation(case, classes, scan.grid)
     prediction = loaded.predict(case.image)
-    for flag in prediction.get("flags", []):
+    for flag in prediction["flags"]:
         warnings.warn(f"{case.name}: {flag}", stacklevel=3)
     corrected = random_walker(
         torch.from_numpy(scan.data),

@@ -81,7 +81,7 @@ def test_further_scans_add_to_the_table_and_the_page(model, phantoms, tmp_path):
     assert page.count("data:image/jpeg") == 3
     assert "=&lt;b&gt;" in page
     assert "=<b>" not in page
-    assert list(evaluate(out, phantoms / "labels").cases) == ["patient1", "patient2"]
+    assert list(evaluate(out, phantoms / "labels", missing_as_empty=False).cases) == ["patient1", "patient2"]
 
 
 def test_calls_that_overlap_in_time_keep_each_others_rows(model, phantoms, tmp_path):
