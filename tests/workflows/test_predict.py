@@ -161,10 +161,10 @@ def test_a_model_finds_the_channels_that_it_was_trained_on(phantoms, tmp_path):
 
 
 @pytest.mark.real_data
-def test_a_dicom_seg_references_its_series_and_has_niftis_voxels(model, shared_data, tmp_path):
+def test_a_dicom_seg_references_its_series_and_has_niftis_voxels(threshold_model, shared_data, tmp_path):
     series = shared_data / "formats" / "dicom_mr_series"
-    (plain,) = predict(model, series, out=tmp_path / "plain")
-    (seg,) = predict(model, series, out=tmp_path / "seg", format="dicom-seg")
+    (plain,) = predict(threshold_model, series, out=tmp_path / "plain")
+    (seg,) = predict(threshold_model, series, out=tmp_path / "seg", format="dicom-seg")
     stored, source = pydicom.dcmread(seg), pydicom.dcmread(next(series.rglob("*.dcm")))
     assert stored.ReferencedSeriesSequence[0].SeriesInstanceUID == source.SeriesInstanceUID
     assert stored.pixel_array.sum() == np.count_nonzero(nib.load(plain).get_fdata()) > 0

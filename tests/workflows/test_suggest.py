@@ -15,7 +15,7 @@ from monai_weaksup.data.annotations import read_annotation
 from monai_weaksup.data.phantom import make_phantom
 from monai_weaksup.data.typical import Likeness, choose_typical
 from monai_weaksup.inference.doubt import find_spots, measure_doubt
-from monai_weaksup.io import Volume, read_grid, read_image, write_points, write_volume
+from monai_weaksup.io import Volume, read_grid, write_points, write_volume
 
 
 @given(st.lists(st.integers(0, 50), min_size=5, max_size=10), st.integers(1, 3), st.integers(0, 2))
@@ -79,12 +79,10 @@ def test_doubt_is_the_expected_dice_loss_and_spots_lie_in_its_thick_parts():
     assert not measure_doubt(probabilities, painted=(p > 0) & (p < 1)).any()
 
 
-def test_a_model_asks_for_the_spoilt_scan_and_then_for_another_patient(model, phantoms, tmp_path):
-    scan = read_image(phantoms / "images" / "patient0.nii.gz")
-    noise = np.random.default_rng(0).normal(0, scan.data.std(), scan.data.shape).astype(np.float32)
-    for name, level in (("patient1_clean", 0), ("patient2_noisy", 1.5), ("patient2_rough", 1)):
-        write_volume(tmp_path / f"{name}.nii", Volume(scan.data + level * noise, scan.affine))
-    names = [each.case for each in suggest(tmp_path, model=model)]
+def test_a_model_asks_for_the_spoilt_scan_and_then_for_another_patient(threshold_model, make_balls, tmp_path):
+    for name, noise in (("patient1_clean", 0.05), ("patient2_noisy", 0.5), ("patient2_rough", 0.3)):
+        write_volume(tmp_path / f"{name}.nii", make_balls(0, noise)[0])
+    names = [each.case for each in suggest(tmp_path, model=threshold_model)]
     assert [name.partition("_")[0] for name in names] == ["patient2", "patient1", "patient2"]
 
 
