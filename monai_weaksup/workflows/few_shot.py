@@ -16,7 +16,8 @@ from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, Plan, load_dataset
 from monai_weaksup.data.inheritance import match_channels, with_windows_of
 from monai_weaksup.data.missing_classes import undrawn_classes
-from monai_weaksup.data.plan import is_thick, stored_spacing
+from monai_weaksup.data.plan import TrainingRanges, is_thick, stored_spacing
+from monai_weaksup.data.ranges import ANY_VOLUME_ML
 from monai_weaksup.data.store import PreparedCase, prepare_case
 from monai_weaksup.data.survey import survey
 from monai_weaksup.errors import InputError
@@ -27,6 +28,7 @@ from monai_weaksup.inference.few_shot.support import draw_support
 from monai_weaksup.workflows.progress import Progress, silent
 
 _FEWEST_VOXELS_ACROSS = 8
+_UNEXPECTED_FACTOR = 5  # A volume this far outside the annotated ones is flagged.
 
 
 def few_shot(
@@ -81,6 +83,10 @@ def few_shot(
     fit_support(network, draw_support(network, plan, prepared(), len(cases)))
     for name, bounds in plan.volume_priors.items():
         network.volume_ml[plan.class_names.index(name) - 1] = torch.tensor(bounds)
+    expected_ml = (network.volume_ml.cpu().numpy() * [1 / _UNEXPECTED_FACTOR, _UNEXPECTED_FACTOR]).clip(
+        *ANY_VOLUME_ML
+    )
+    plan = replace(plan, ranges=plan.ranges and plan.ranges | {"volume_ml": expected_ml.tolist()})
     with delivering(out, overwrite, source=source.root):
         save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
     return plan
@@ -93,6 +99,12 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
         facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.spacing)
     ):
         source = replace(source, axes=facts.axes, spacing=stored_spacing(facts.spacing))
+    ranges = TrainingRanges(  # A few scans show no spread, so only the volumes are compared, loosely.
+        extent_mm=float(f"{facts.extent_mm.max():.2g}"),
+        intensities=[],
+        volume_ml=[],
+        edge_share=[[1.0] * 3 for _ in dataset.classes.names[1:]],
+    )
     plan = replace(
         source,
         class_names=list(dataset.classes.names),
@@ -104,7 +116,7 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
         methods=(),
         single_structures=(),
         profile=None,
-        ranges=None,
+        ranges=ranges,
         corrections=(),
     )
     return with_windows_of(source, plan)

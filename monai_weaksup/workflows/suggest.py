@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from nibabel.affines import apply_affine
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.data import Case, Classes, load_dataset
@@ -19,7 +20,7 @@ from monai_weaksup.data.typical import Likeness, choose_typical, distances_betwe
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.doubt import Spot, find_spots, measure_doubt
 from monai_weaksup.inference.transforms import as_volume
-from monai_weaksup.io import Volume, channel_paths, find_scans, scan_name, write_points
+from monai_weaksup.io import Volume, channel_paths, find_scans, read_grid, scan_name, write_points
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.workflows.progress import Progress, silent
 
@@ -186,8 +187,10 @@ def _markups_of(case: Case, out: Path) -> Output:
 
 def _with_markups(suggestion: Suggestion, output: Output) -> Suggestion:
     """Write the spots, under labels that name no class, so that they cannot pass for an annotation."""
+    to_slicer = read_grid(suggestion.image).to_slicer
     points = {
-        f"{n}: {' or '.join(spot.classes)}?": spot.position for n, spot in enumerate(suggestion.spots, 1)
+        f"{n}: {' or '.join(spot.classes)}?": apply_affine(to_slicer, spot.position)
+        for n, spot in enumerate(suggestion.spots, 1)
     }
     with output.writing() as staged:
         write_points(staged, "Paint here", points)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from monai.bundle import run
 
 from monai_weaksup import InputError, predict
 from monai_weaksup.bundle.profiling import profile_training
@@ -12,7 +13,7 @@ from monai_weaksup.data.ranges import measure_ranges
 from monai_weaksup.data.structures import single_structures
 from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.suitability import require_suitable
-from monai_weaksup.io import Volume, read_image, write_volume
+from monai_weaksup.io import Volume, write_volume
 from monai_weaksup.worker import actions
 
 AFFINE = np.diag([2.0, 2, 2, 1])
@@ -148,22 +149,31 @@ def test_stored_volumes_follow_each_scans_own_spacing(make_dataset, tmp_path, sl
     assert single_structures(batches.store)[0]["island_ml"] == pytest.approx(true_ml / 2, rel=0.05)
 
 
-def test_a_blank_scan_gets_no_mask_on_any_route(model, phantoms, tmp_path):
-    scan, blank = read_image(phantoms / "images" / "patient0.nii.gz"), tmp_path / "blank.nii"
-    write_volume(blank, Volume(np.zeros_like(scan.data), scan.affine))
+def segment(scan, model):
+    out = str(scan.with_name("result.seg.nrrd"))
+    return list(actions.segment(image=str(scan), model=str(model), adapt=False, out=out))[-1]["result"]
+
+
+def run_bundle(scan, model):
+    folders = {"bundle_root": model, "dataset_dir": scan, "output_dir": scan.with_name("out")}
+    run(config_file=str(model / "configs" / "inference.json"), logging_file=False, **folders)
+
+
+def test_a_blank_scan_gets_no_mask_on_any_route(threshold_model, tmp_path):
+    blank = tmp_path / "blank.nii"
+    write_volume(blank, Volume(np.zeros((1, 32, 32, 32), np.float32), np.eye(4)))
     with pytest.raises(InputError, match=r"blank\.nii is blank"):
-        predict(model, blank, out=tmp_path / "out")
+        predict(threshold_model, blank, out=tmp_path / "out")
     with pytest.raises(InputError, match="is blank"):
-        list(
-            actions.segment(image=str(blank), model=str(model), adapt=False, out=str(tmp_path / "a.seg.nrrd"))
-        )
+        segment(blank, threshold_model)
+    with pytest.raises(RuntimeError):
+        run_bundle(blank, threshold_model)
     assert not [*tmp_path.glob("out/*.nii*"), *tmp_path.glob("*.nrrd")]
 
 
-def test_slicer_is_told_of_flags(model, phantoms, tmp_path):
-    scan, path = read_image(phantoms / "images" / "patient0.nii.gz"), tmp_path / "large.nii"
-    write_volume(path, Volume(scan.data[:, ::3, ::3, ::3].repeat(12, axis=1), scan.affine))
-    *_, reply = actions.segment(
-        image=str(path), model=str(model), adapt=False, out=str(tmp_path / "a.seg.nrrd")
-    )
-    assert "Flagged: The scan is" in reply["result"]["note"]
+def test_slicer_and_the_bundle_cli_tell_of_flags(threshold_model, make_balls, tmp_path):
+    (scan, mask), path = make_balls(5), tmp_path / "scan.nii"
+    write_volume(path, Volume(np.where(mask.data == 2, 300, scan.data), scan.affine))
+    assert "Flagged: 'tail' was not found" in segment(path, threshold_model)["note"]
+    with pytest.warns(UserWarning, match="'tail' was not found"):
+        run_bundle(path, threshold_model)

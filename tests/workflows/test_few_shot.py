@@ -38,6 +38,11 @@ def _few_views():
 
 
 @pytest.fixture(scope="module")
+def model(threshold_model):
+    return threshold_model
+
+
+@pytest.fixture(scope="module")
 def folder(tmp_path_factory, model):
     folder, (image, mask) = tmp_path_factory.mktemp("few_shot"), with_rod(10)
     write_volume(folder / "images" / "smith.nii", Volume(image[None], np.eye(4)))
@@ -48,6 +53,13 @@ def folder(tmp_path_factory, model):
     )
     few_shot(model, folder / "support.yaml", out=folder / "model", device="cpu")
     return folder
+
+
+def test_a_scan_without_the_structure_is_flagged(folder, tmp_path):
+    write_volume(tmp_path / "without.nii", make_phantom(11)[0])
+    made = Model(folder / "model", device="cpu")
+    assert not made.predict(folder / "new" / "scan.nii")["flags"]
+    assert made.predict(tmp_path / "without.nii")["flags"][0].startswith("'rod' ")
 
 
 def test_one_mask_teaches_a_new_structure_and_the_network_stays_frozen(folder, model):
