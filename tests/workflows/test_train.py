@@ -161,9 +161,13 @@ def test_a_short_run_learns_the_hippocampus_from_scribbles(shared_data, tmp_path
 
 
 @pytest.mark.parametrize("kind", ["boxes", "descriptors"])
-def test_a_model_learns_without_a_labelled_voxel(phantoms, tmp_path, kind):
-    dataset = simulate(phantoms / "labels", images=phantoms / "images", out=tmp_path / kind, kind=kind)
+def test_a_model_learns_without_a_labelled_voxel(make_balls, tmp_path, kind):
+    images, labels = tmp_path / "images", tmp_path / "labels"
+    for seed in range(4):
+        for folder, volume in zip((images, labels), make_balls(seed), strict=True):
+            write_volume(folder / f"{seed}.nii", Volume(volume.data[..., ::2, ::2, ::2], np.eye(4)))
+    dataset = simulate(labels, images=images, out=tmp_path / kind, kind=kind)
     train(dataset.dataset_file, out=tmp_path / "model", steps=80, device="cpu")
-    predict(tmp_path / "model", phantoms / "images", out=tmp_path / "predictions")
+    predict(tmp_path / "model", images, out=tmp_path / "predictions")
     assert "ConstraintLoss" in (tmp_path / "model" / "configs" / "train.json").read_text()
-    assert evaluate(tmp_path / "predictions", phantoms / "labels").mean_dice > 0.6
+    assert evaluate(tmp_path / "predictions", labels).mean_dice > 0.75
