@@ -49,7 +49,7 @@ class RangeRule:
     volume_deviations: float = 3.3
     least_volume_factor: float = 1.7
     lesion_factor: float = 2.5
-    cut_factor: float = 3.0
+    cut_factor: float = 5.0
     edge_margin: float = 0.3
     rare: float = 0.02
 
