@@ -23,7 +23,7 @@ class LookAlikes:
         convincing_share: Of such a find only the voxels above this share are kept.
     """
 
-    distinct_log_odds: float = 10.0
+    distinct_log_odds: float = 20.0
     faint_share: float = 0.25
     convincing_share: float = 0.5
 
