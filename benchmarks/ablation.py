@@ -21,6 +21,7 @@ from monai_weaksup import evaluate, predict
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.files import copy_template, write_plan
 from monai_weaksup.data import Capacity, load_dataset, make_plan
+from monai_weaksup.plan import Measured
 
 
 def weigh(**weights: float) -> dict[str, object]:
@@ -36,7 +37,7 @@ def local(loss: str, weight: float) -> dict[str, object]:
 
 
 def long_range(loss: str, weight: float) -> dict[str, object]:
-    scales = {"sigma_mm": "$8 * min(@plan.spacing)", "sigma_intensity": 0.3}
+    scales = {"sigma_mm": "$8 * min(@plan.preprocessing.spacing)", "sigma_intensity": 0.3}
     return {"objective#terms#crf": scales} | local(loss, weight)
 
 
@@ -88,7 +89,7 @@ def train_variants(
         workflow.run()
         yield name, bundle
         if name == "default":
-            write_plan(bundle, replace(Model(bundle).plan, single_structures=[]))
+            write_plan(bundle, replace(Model(bundle).plan, measured=Measured()))
             yield ISLANDS_KEPT, bundle
 
 

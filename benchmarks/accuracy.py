@@ -36,7 +36,9 @@ def main() -> None:
         scores, plan = evaluate(folder / "predictions", args.val / "labels"), Model(folder / "model").plan
     per_class = ", ".join(f"{summary.dice:.3f}" for summary in scores.classes.values())
     print("| Budget | Seconds taken | Steps | Mean Dice | Per class |\n|---|---|---|---|---|")
-    print(f"| {args.minutes} min | {seconds:.0f} | {plan.steps} | {scores.mean_dice:.4f} | {per_class} |")
+    print(
+        f"| {args.minutes} min | {seconds:.0f} | {plan.schedule.steps} | {scores.mean_dice:.4f} | {per_class} |"
+    )
 
 
 if __name__ == "__main__":

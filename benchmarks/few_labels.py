@@ -46,7 +46,10 @@ def run(args: argparse.Namespace, name: str, method: str, **options: Path) -> No
         predict(folder / "model", args.val / "images", out=folder / "predictions")
         scores = evaluate(folder / "predictions", args.val / "labels")
     per_class = ", ".join(f"{summary.dice:.3f}" for summary in scores.classes.values())
-    print(f"| {name} | {plan.steps} | {seconds:.0f} | {scores.mean_dice:.3f} | {per_class} |", flush=True)
+    print(
+        f"| {name} | {plan.schedule.steps} | {seconds:.0f} | {scores.mean_dice:.3f} | {per_class} |",
+        flush=True,
+    )
 
 
 def main() -> None:

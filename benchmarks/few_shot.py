@@ -22,17 +22,18 @@ from suggest import mean_dice, write_subset
 
 from monai_weaksup import few_shot, train
 from monai_weaksup.bundle import Model
-from monai_weaksup.data import AnnotationSource, Case, Classes, load_dataset
+from monai_weaksup.data import AnnotationSource, Case, load_dataset
 from monai_weaksup.inference.few_shot.methods import METHODS
 from monai_weaksup.io import Volume, read_labels, write_volume
+from monai_weaksup.plan import LabelSpace
 
 SHOTS = (1, 5)
 TRAINING_CASES, TRAINING_STEPS = 40, 300
 
 
 def keep_classes(
-    folder: Path, cases: Sequence[Case], classes: Classes, names: set[str]
-) -> tuple[list[Case], Classes]:
+    folder: Path, cases: Sequence[Case], classes: LabelSpace, names: set[str]
+) -> tuple[list[Case], LabelSpace]:
     """Write full masks in which only the named classes are left."""
     kept = {name: value for name, value in zip(classes.names, classes.values, strict=True) if name in names}
     erased = []
@@ -40,7 +41,7 @@ def keep_classes(
         mask, path = read_labels(case.annotations[0].path), folder / f"{case.name}.nii"
         write_volume(path, Volume(mask.data * np.isin(mask.data, list(kept.values())), mask.affine))
         erased.append(replace(case, annotations=(AnnotationSource(path, None),)))
-    return erased, Classes(tuple(kept), tuple(kept.values()))
+    return erased, LabelSpace(tuple(kept), tuple(kept.values()))
 
 
 def main() -> None:

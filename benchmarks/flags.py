@@ -69,7 +69,10 @@ def main() -> None:
     parser.add_argument("--spoilt", type=int, default=5, help="how many of the scans to spoil")
     args = parser.parse_args()
     model, counts = Model(args.model), defaultdict(Counter)
-    endings, is_ct = model.plan.channel_endings, model.plan.normalisation[0]["modality"] == "ct"
+    endings, is_ct = (
+        model.plan.preprocessing.channel_endings,
+        model.plan.preprocessing.channels[0].modality == "ct",
+    )
     for index, scan in enumerate(find_scans([args.val / "images"], channels=endings)):
         outcome, reasons, labels = judge(model, scan)
         counts["ordinary"][outcome] += 1

@@ -27,21 +27,23 @@ def make_inputs(folder: Path, spacing: float, filters: list[int]) -> None:
 
     from monai_weaksup.bundle.files import copy_template, save_weights, write_plan
     from monai_weaksup.bundle.parts import read_parts
-    from monai_weaksup.data import Plan
     from monai_weaksup.io import Volume, write_volume
+    from monai_weaksup.plan import Channel, LabelSpace, Measured, Plan, Preprocessing
+    from monai_weaksup.plan.network import unet_spec
 
     blocks = np.random.default_rng(0).integers(-200, 300, np.floor_divide(SHAPE, 8), np.int16)
     scan = blocks.repeat(8, 0).repeat(8, 1).repeat(8, 2)
     write_volume(folder / "ct.nii", Volume(scan, np.diag([SCAN_MM] * 3 + [1])))
+    names = ("background", *(f"organ_{value}" for value in range(1, CLASSES)))
     plan = Plan(
-        class_names=["background", *(f"organ_{value}" for value in range(1, CLASSES))],
-        class_values=list(range(CLASSES)),
-        spacing=[spacing] * 3,
-        ct_window=[-200, 300],
-        kernel_sizes=[[3] * 3] * len(filters),
-        strides=[[1] * 3] + [[2] * 3] * (len(filters) - 1),
-        filters=filters,
-        single_structures=[{"channels": [channel], "island_ml": 5} for channel in range(1, CLASSES)],
+        classes=LabelSpace(names, tuple(range(CLASSES))),
+        preprocessing=Preprocessing(
+            channels=[Channel(modality="ct", window=[-200, 300])], spacing=[spacing] * 3
+        ),
+        network=unet_spec([[3] * 3] * len(filters), [[1] * 3] + [[2] * 3] * (len(filters) - 1), filters),
+        measured=Measured(
+            single_structures=[{"channels": [channel], "island_ml": 5} for channel in range(1, CLASSES)]
+        ),
     )
     copy_template("scribble_unet", folder / "model")
     write_plan(folder / "model", plan)

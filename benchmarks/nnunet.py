@@ -24,9 +24,9 @@ from pathlib import Path
 import numpy as np
 
 from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.cases import UNLABELLED, Classes
 from monai_weaksup.data.dataset_file import DatasetSpec, load_dataset
 from monai_weaksup.io import Volume, find_scans, read_image, read_labels, scan_name, write_volume
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 from monai_weaksup.workflows.evaluate import evaluate
 
 DATASET = "Dataset001_Benchmark"
@@ -67,7 +67,7 @@ def export_dataset(dataset: DatasetSpec, folder: Path) -> None:
     (folder / "dataset.json").write_text(json.dumps(description))
 
 
-def restore_label_values(folder: Path, classes: Classes) -> None:
+def restore_label_values(folder: Path, classes: LabelSpace) -> None:
     """Replace nnU-Net's consecutive labels with the values of the dataset file."""
     for path in folder.glob("*.nii.gz"):
         labels = read_labels(path)

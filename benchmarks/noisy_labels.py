@@ -58,7 +58,10 @@ def main() -> None:
             scores = evaluate(folder / "predictions", args.data / "val" / "labels")
             per_class = ", ".join(f"{summary.dice:.3f}" for summary in scores.classes.values())
             listed = _listed(run_folder(folder / "model") / SUSPECTS, kinds)
-            print(f"| {run} | {plan.steps} | {scores.mean_dice:.4f} | {per_class} | {listed} |", flush=True)
+            print(
+                f"| {run} | {plan.schedule.steps} | {scores.mean_dice:.4f} | {per_class} | {listed} |",
+                flush=True,
+            )
 
 
 def _write_dataset(run: str, args: argparse.Namespace, folder: Path) -> dict[str, str]:

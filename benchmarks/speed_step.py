@@ -51,5 +51,5 @@ def time_step(dataset: Path, minutes: float, clock: str) -> tuple[str, float, fl
         spans = [b - a for a, b in zip(times[first], times[last], strict=True)]
         return statistics.mean(spans[_WARM_UP:])
 
-    batch = f"{plan.batch_size} of {'x'.join(map(str, plan.patch_size))}"
+    batch = f"{plan.schedule.batch_size} of {'x'.join(map(str, plan.schedule.patch_size))}"
     return batch, mean(start, end), mean(start, loaded), mean(IterationEvents.FORWARD_COMPLETED, "gradient")

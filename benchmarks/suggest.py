@@ -21,14 +21,15 @@ from scipy.stats import spearmanr
 
 from monai_weaksup import suggest, train
 from monai_weaksup.bundle import Model
-from monai_weaksup.data import Case, Classes, DatasetSpec, load_dataset
+from monai_weaksup.data import Case, DatasetSpec, load_dataset
 from monai_weaksup.io import read_labels
+from monai_weaksup.plan import LabelSpace
 
 COUNT = 5
 SEEDS = 3
 
 
-def write_subset(path: Path, cases: Sequence[Case], classes: Classes) -> Path:
+def write_subset(path: Path, cases: Sequence[Case], classes: LabelSpace) -> Path:
     """Write a dataset file that lists these cases, with their first annotation, and no other image."""
     sources = [case.annotations[0] for case in cases]
     content = {
@@ -48,7 +49,7 @@ def predict_and_read(model: Model, image: Path) -> tuple[np.ndarray, np.ndarray]
 
 
 def dice(model: Model, prediction: np.ndarray, reference: np.ndarray) -> float:
-    masks = [(prediction == value, reference == value) for value in model.plan.class_values[1:]]
+    masks = [(prediction == value, reference == value) for value in model.plan.classes.values[1:]]
     return float(np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in masks]))
 
 

@@ -1,5 +1,4 @@
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,16 +6,15 @@ import pytest
 import torch
 from hypothesis import settings
 from monai.inferers import SimpleInferer
-from monai.networks.nets import DynUNet
 from scipy.stats import zscore
 
 from monai_weaksup import simulate, train
 from monai_weaksup.bundle.files import copy_template, write_plan
-from monai_weaksup.data import Plan
 from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.inference.adaptation.profile import measure_profile
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.io import Volume, write_volume
+from plans import plan_with
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -91,15 +89,15 @@ def threshold_model(make_balls, tmp_path_factory):
     A voxel is `body` from 1.2 standard deviations above the scan's mean, and `tail` from as far below.
     """
     root = tmp_path_factory.mktemp("thresholds") / "model"
-    plan = Plan(class_names=["background", "body", "tail"], class_values=[0, 1, 2], filters=[4, 4, 4])
-    network = DynUNet(
-        3, 1, 3, plan.kernel_sizes, plan.strides, plan.strides[1:], plan.filters, norm_name="batch"
-    ).eval()
+    plan = plan_with(class_names=["background", "body", "tail"], class_values=[0, 1, 2], filters=[4, 4, 4])
+    network = plan.network.build(1, 3).eval()
     images = torch.stack([torch.from_numpy(zscore(make_balls(seed)[0].data, None)) for seed in range(3)])
     set_thresholds(network, images)
-    profile = measure_profile((Scan(image[None], plan.spacing, SimpleInferer()) for image in images), network)
+    profile = measure_profile(
+        (Scan(image[None], plan.preprocessing.spacing, SimpleInferer()) for image in images), network
+    )
     copy_template("scribble_unet", root)
-    write_plan(root, replace(plan, profile=profile))
+    write_plan(root, plan_with(plan, profile=profile))
     (root / "models").mkdir()
     torch.save(network.state_dict(), root / "models" / "model.pt")
     return root

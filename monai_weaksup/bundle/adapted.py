@@ -66,7 +66,7 @@ def _wrap_inferer(path: Path, source: Model, corrections: Sequence[str]) -> None
         config = _redirected(config)
         config["inferer"] = {"_target_": _INFERER, "inferer": config["inferer"], "method": None}
     config["inferer"] |= {
-        "class_names": list(source.plan.class_names),
+        "class_names": list(source.plan.classes.names),
         "volume_priors": {name: list(bounds) for name, bounds in source.plan.volume_priors.items()},
         "sigmoid": source.inferer.sigmoid,
         "corrections": list(corrections),

@@ -6,8 +6,9 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from monai_weaksup.data import Plan, TrainingBatches
+from monai_weaksup.data import TrainingBatches
 from monai_weaksup.engines.ranks import rank_count
+from monai_weaksup.plan import Plan
 
 _HEADING = "## This model"
 _PACKAGES = ("monai_weaksup", "monai", "torch", "numpy")
@@ -19,8 +20,8 @@ def provenance(batches: TrainingBatches, device_type: str) -> dict[str, Any]:
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
         "device": device_type,
         "ranks": rank_count(),
-        "seed": batches.plan.seed,
-        "steps": batches.plan.steps,
+        "seed": batches.plan.schedule.seed,
+        "steps": batches.plan.schedule.steps,
         "cases": len(batches.store),
         "full_masks": sum(case.is_full_mask for case in batches.store),
         "unannotated": len(batches.unannotated),
@@ -29,17 +30,18 @@ def provenance(batches: TrainingBatches, device_type: str) -> dict[str, Any]:
 
 def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
     """Return a bundle's README with a last section on its weights, in place of any earlier one."""
-    classes = zip(plan.class_names, plan.class_values, strict=True)
+    classes = zip(plan.classes.names, plan.classes.values, strict=True)
     facts = {
-        "Input": plan.describe_normalisation(),
-        "Channels": f"{plan.channels} ({', '.join(plan.channel_names)})",
+        "Input": plan.preprocessing.describe_normalisation(),
+        "Channels": f"{len(plan.preprocessing.channels)} ({', '.join(plan.preprocessing.channel_names)})",
         "Output": ", ".join(f"{value} for {name}" for name, value in classes),
-        "Spacing": " x ".join(f"{mm:g}" for mm in plan.spacing) + f" mm along {plan.axes}",
-        "Network": f"DynUNet with {', '.join(map(str, plan.filters))} filters",
+        "Spacing": " x ".join(f"{mm:g}" for mm in plan.preprocessing.spacing)
+        + f" mm along {plan.preprocessing.axes}",
+        "Network": plan.network.name,
         "Data": f"{record['cases']} scans, {record['full_masks']} of them with a full mask",
         "Scans without annotations": record["unannotated"],
-        "Methods": ", ".join(plan.methods) or "none beside the objective",
-        "Training": f"{plan.steps} steps from seed {plan.seed}, on {record['ranks']} x {record['device']}",
+        "Methods": ", ".join(plan.schedule.methods) or "none beside the objective",
+        "Training": f"{plan.schedule.steps} steps from seed {plan.schedule.seed}, on {record['ranks']} x {record['device']}",
         "Software": ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
         "Accuracy": "Not recorded here. Score it on full masks from your own scanner before relying on it.",
     }

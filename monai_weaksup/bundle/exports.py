@@ -52,7 +52,9 @@ def write_onnx(model: Model, path: Path) -> None:
     """
     if not all(map(find_spec, _ONNX_PACKAGES)):
         raise InputError("Exporting to ONNX needs an extra. Run `pip install 'monai_weaksup[onnx]'`.")
-    example = torch.zeros(2, model.plan.channels, *(2 * side for side in model.plan.divisor))
+    example = torch.zeros(
+        2, len(model.plan.preprocessing.channels), *(2 * side for side in model.plan.network.divisor)
+    )
     with silenced("torch.onnx"):
         program = torch.onnx.export(
             model.network,

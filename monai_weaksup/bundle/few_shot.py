@@ -62,7 +62,7 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
             network_def={
                 "_target_": "monai_weaksup.inference.PrototypeNetwork",
                 "backbone": "@backbone",
-                "classes": "$len(@plan.class_names)",
+                "classes": "$len(@plan.classes.names)",
             },
             inferer={
                 "_target_": "monai_weaksup.inference.FewShotInferer",
@@ -79,7 +79,7 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
             changelog={"0.1.0": _DESCRIPTION},
         )
         write_plan(root, plan)
-        classes = ", ".join(map("{} for {}".format, plan.class_values, plan.class_names))
+        classes = ", ".join(map("{} for {}".format, plan.classes.values, plan.classes.names))
         card = _CARD.format(
             description=_DESCRIPTION, classes=classes, method=inferer.method, shots=inferer.shots
         )

@@ -19,12 +19,13 @@ from torch import nn
 from monai_weaksup import __version__
 from monai_weaksup.bundle.card import provenance, with_model_card
 from monai_weaksup.bundle.profiling import profile_training
-from monai_weaksup.data import Plan, TrainingBatches
+from monai_weaksup.data import TrainingBatches
 from monai_weaksup.data.ranges import measure_ranges
 from monai_weaksup.data.structures import single_structures
 from monai_weaksup.engines.checkpoints import write_tensors
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_json, refuse_existing
+from monai_weaksup.plan import Measured, Plan
 
 FORMAT_VERSION = 2
 """The layout of a bundle's configs, stored in its metadata as `weaksup_format`. Earlier ones are read too."""
@@ -102,9 +103,9 @@ def write_plan(root: Path, plan: Plan) -> None:
         if path == root / METADATA:
             _describe(config, plan)
         elif "plan" in config:
-            config["plan"] = {"_target_": "monai_weaksup.data.Plan", **asdict(plan)}
+            config["plan"] = {"_target_": "monai_weaksup.plan.read_plan", **asdict(plan)}
             for key in config.keys() & {"steps", "seed"}:  # These stay options of the command line.
-                config[key], config["plan"][key] = config["plan"][key], f"@{key}"
+                config[key], config["plan"]["schedule"][key] = config["plan"]["schedule"][key], f"@{key}"
         else:
             continue
         _write_text(path, json.dumps(config, indent=2) + "\n")
@@ -121,7 +122,11 @@ def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches)
     """Store a network's weights in a bundle, with the plan, what training showed, and a model card."""
     root, structures = Path(root), single_structures(batches.store)
     profile, ranges = profile_training(network, batches), measure_ranges(batches.store)
-    plan = replace(batches.plan, single_structures=structures, profile=profile, ranges=ranges, corrections=())
+    plan = replace(
+        batches.plan,
+        measured=Measured(single_structures=structures, profile=profile, ranges=ranges),
+        corrections=(),
+    )
     record = provenance(batches, next(network.parameters()).device.type)
     with TemporaryDirectory() as scratch:
         staged = Path(scratch)
@@ -201,17 +206,17 @@ def _describe(metadata: dict[str, Any], plan: Plan) -> None:
     metadata["weaksup_format"] = FORMAT_VERSION  # That of the plan, also in a bundle of an earlier release.
     metadata["required_packages_version"]["monai_weaksup"] = __version__
     formats = metadata["network_data_format"]
-    modalities = list(dict.fromkeys(scale["modality"].upper() for scale in plan.network_scales))
+    modalities = list(dict.fromkeys(scale.modality.upper() for scale in plan.preprocessing.network_channels))
     formats["inputs"]["image"].update(
         modality=", ".join(modalities),
         format="hounsfield" if modalities == ["CT"] else "magnitude",
-        num_channels=plan.channels,
-        spatial_shape=list(plan.patch_size),
-        channel_def={str(channel): name for channel, name in enumerate(plan.channel_names)},
+        num_channels=len(plan.preprocessing.channels),
+        spatial_shape=list(plan.schedule.patch_size),
+        channel_def={str(channel): name for channel, name in enumerate(plan.preprocessing.channel_names)},
     )
     formats["outputs"]["pred"].update(
-        num_channels=len(plan.class_names),
-        spatial_shape=list(plan.patch_size),
+        num_channels=len(plan.classes.names),
+        spatial_shape=list(plan.schedule.patch_size),
         # MONAI Label reads these keys as the values in the label map.
-        channel_def=dict(zip(map(str, plan.class_values), plan.class_names, strict=True)),
+        channel_def=dict(zip(map(str, plan.classes.values), plan.classes.names, strict=True)),
     )

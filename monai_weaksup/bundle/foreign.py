@@ -22,13 +22,13 @@ from torch import Tensor
 
 from monai_weaksup.bundle.files import INFERENCE_CONFIGS, METADATA
 from monai_weaksup.bundle.parts import Parts, adaptive, steps_without
-from monai_weaksup.data import Plan
-from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import LoadImageVolumed
 from monai_weaksup.inference.suitability import require_content
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_config, read_json
+from monai_weaksup.plan import BACKGROUND, Channel, LabelSpace, Plan, Preprocessing
+from monai_weaksup.plan.preprocessing import default_channel_names
 
 _bundle_modules: dict[str, ModuleType] = {}  # What the last bundle left in `sys.modules`.
 
@@ -78,10 +78,11 @@ def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) ->
     channels, outputs = declared_channels(root)
     sigmoid = len(outputs) == 1 or any(isinstance(step, Activationsd) and step.sigmoid[0] for step in after)
     names = [BACKGROUND, *(outputs if sigmoid else outputs[1:])]
-    plan = Plan(class_names=names, class_values=list(range(len(names))), channels=channels)
+    inputs = Preprocessing(channels=[Channel(name) for name in default_channel_names(channels, None)])
+    plan = Plan(classes=LabelSpace(tuple(names), tuple(range(len(names)))), preprocessing=inputs)
     return Parts(
         plan,
-        [_Read(channels, plan.channel_endings), *steps_without("LoadImage", before)],
+        [_Read(channels, plan.preprocessing.channel_endings), *steps_without("LoadImage", before)],
         adaptive(inferer, sigmoid=sigmoid),
         network.to(device),
         [_KeepProbabilities(sigmoid)] * probabilities + [*after, _OntoScan(path, sigmoid, len(names))],

@@ -58,7 +58,7 @@ class Model:
         self.inferer = replace(
             parts.inferer,
             method=parts.inferer.method if method is None else method,
-            class_names=self.plan.class_names,
+            class_names=self.plan.classes.names,
             volume_priors=priors,
         )
         self.network = load_weights(parts.network, self.root).eval()

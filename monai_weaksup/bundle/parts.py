@@ -13,10 +13,10 @@ from monai.transforms import Compose
 from torch import nn
 
 from monai_weaksup.bundle.files import check_format
-from monai_weaksup.data import Plan
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import AdaptiveInferer
 from monai_weaksup.io import read_json
+from monai_weaksup.plan import Plan
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
 

@@ -17,11 +17,12 @@ from monai_weaksup.bundle.edits import record_bundle
 from monai_weaksup.bundle.files import refuse_trained, run_folder, save_trained
 from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.data import TrainingBatches
-from monai_weaksup.data.method_choice import SELF_TRAINING
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.engines.checkpoints import resume_and_checkpoint
 from monai_weaksup.engines.ranks import rank, rank_count, unwrapped
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import Measured
+from monai_weaksup.plan.schedule import SELF_TRAINING
 
 
 def run_training(
@@ -45,7 +46,7 @@ def run_training(
         with FileLock(folder / "preparing.lock"):  # The first rank to arrive prepares the cases for all.
             batches.prepare()
         resume_and_checkpoint(trainer, folder / f"{_identify(trainer, batches)}.pt")
-        if trainer.state.iteration < trainer.plan.steps:
+        if trainer.state.iteration < trainer.plan.schedule.steps:
             trainer.run()
         if rank() == 0:
             save_trained(root, unwrapped(trainer.network), batches)
@@ -91,21 +92,21 @@ def sole_training(root: Path | str) -> Iterator[None]:
 def _drop_unbuilt_methods(trainer: ObjectiveTrainer, batches: TrainingBatches) -> None:
     """Give a config without `methods` its whole batch, and keep its bundle from naming any."""
     plan = batches.plan
-    if plan.methods and not trainer.methods:
+    if plan.schedule.methods and not trainer.methods:
         warnings.warn(
-            f"The train config has no `methods`, so it trains without {', '.join(plan.methods)}. A copy of "
+            f"The train config has no `methods`, so it trains without {', '.join(plan.schedule.methods)}. A copy of "
             "the current template has them.",
             stacklevel=3,
         )
-        patches = plan.batch_size * (2 if SELF_TRAINING.intersection(plan.methods) else 1)
-        trainer.plan = batches.plan = replace(plan, methods=[], batch_size=patches)
+        patches = plan.schedule.batch_size * (2 if SELF_TRAINING.intersection(plan.schedule.methods) else 1)
+        trainer.plan = batches.plan = plan.with_schedule(methods=[], batch_size=patches)
         batches.unannotated.cases.clear()
 
 
 def _identify(trainer: ObjectiveTrainer, batches: TrainingBatches) -> str:
     """Name a training by all that shapes its result. Any id may be overridden, so the objects are asked."""
     # These fields are results.
-    plan = replace(trainer.plan, single_structures=(), profile=None, ranges=None, corrections=())
+    plan = replace(trainer.plan, measured=Measured(), corrections=())
     return fingerprint(
         json.dumps(asdict(plan)),
         [folder.name for folder in (*batches.store.folders, *batches.unannotated.folders)],

@@ -28,4 +28,4 @@ def few_shot(
         plan = weaksup.few_shot(
             model, support, out=out, method=method, device=device, overwrite=overwrite, progress=progress
         )
-    print(plain(f"Segments {', '.join(plan.class_names[1:])} by the method {method}.\nModel: {out}"))
+    print(plain(f"Segments {', '.join(plan.classes.names[1:])} by the method {method}.\nModel: {out}"))

@@ -52,10 +52,13 @@ def train(
             progress=progress,
             started=started,
         )
-    patch, spacing = ("x".join(f"{x:.3g}" for x in sizes) for sizes in (plan.patch_size, plan.spacing))
-    print(f"Trained for {plan.steps} steps on patches of {patch} voxels at {spacing} mm.")
-    if plan.methods:
-        print(f"Methods: {', '.join(plan.methods)}.")
+    patch, spacing = (
+        "x".join(f"{x:.3g}" for x in sizes)
+        for sizes in (plan.schedule.patch_size, plan.preprocessing.spacing)
+    )
+    print(f"Trained for {plan.schedule.steps} steps on patches of {patch} voxels at {spacing} mm.")
+    if plan.schedule.methods:
+        print(f"Methods: {', '.join(plan.schedule.methods)}.")
     from monai_weaksup.workflows.training_report import find_report
 
     report, scores = find_report(out)

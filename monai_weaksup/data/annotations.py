@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from nibabel.affines import apply_affine
 
-from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import require_class
 from monai_weaksup.data.label_mapping import map_labels
 from monai_weaksup.data.label_model import majority_vote
@@ -32,6 +32,7 @@ from monai_weaksup.io import (
     read_segmentation,
     require_format,
 )
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 __all__ = ["UNLABELLED", "map_labels", "read_annotation", "read_boxes", "read_case_image", "read_votes"]
 
@@ -48,7 +49,7 @@ def read_case_image(case: Case) -> Volume:
     return read_channels([case.image, *case.other_channels])
 
 
-def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
+def read_annotation(case: Case, classes: LabelSpace, grid: Grid) -> np.ndarray:
     """Merge a case's annotation files on a grid.
 
     Where files disagree, sparse annotations override full masks and later files override earlier ones,
@@ -71,13 +72,13 @@ def read_annotation(case: Case, classes: Classes, grid: Grid) -> np.ndarray:
     return _merge(case.annotations, case, classes, grid)
 
 
-def read_votes(case: Case, classes: Classes, grid: Grid, raters: Sequence[str]) -> np.ndarray:
+def read_votes(case: Case, classes: LabelSpace, grid: Grid, raters: Sequence[str]) -> np.ndarray:
     """Return what `read_annotation` makes of each rater's files alone, as `(raters, X, Y, Z)`."""
     files = ([source for source in case.annotations if source.rater == rater] for rater in raters)
     return np.stack([_merge(sources, case, classes, grid) for sources in files])
 
 
-def _merge(sources: Iterable[AnnotationSource], case: Case, classes: Classes, grid: Grid) -> np.ndarray:
+def _merge(sources: Iterable[AnnotationSource], case: Case, classes: LabelSpace, grid: Grid) -> np.ndarray:
     merged = np.full(grid.shape, UNLABELLED, np.int16)
     image_grid = read_grid(case.image)
     for source in sorted(sources, key=lambda source: source.unlabelled is not None):
@@ -95,7 +96,7 @@ def _merge(sources: Iterable[AnnotationSource], case: Case, classes: Classes, gr
     return merged
 
 
-def _read_source(source: AnnotationSource, case: Case, classes: Classes, image: Grid) -> Volume:
+def _read_source(source: AnnotationSource, case: Case, classes: LabelSpace, image: Grid) -> Volume:
     """Read one file as channel indices on its own grid, and refuse it unless it lies on the image."""
     if require_format(source.path) is Format.MARKUPS:
         return draw_markups(source.path, case, classes, image)
@@ -139,7 +140,7 @@ def _painted(channels: np.ndarray, source: AnnotationSource) -> np.ndarray:
     return channels > _blank(source)
 
 
-def _flatten(segmentation: Segmentation, source: AnnotationSource, classes: Classes) -> Volume:
+def _flatten(segmentation: Segmentation, source: AnnotationSource, classes: LabelSpace) -> Volume:
     """Turn named segments into channel indices."""
     channels = segmentation.flatten(
         lambda segment: require_class(source.path, "segment", segment.name, classes.names), UNLABELLED
@@ -154,7 +155,7 @@ def _flatten(segmentation: Segmentation, source: AnnotationSource, classes: Clas
     return channels
 
 
-def _decode(values: np.ndarray, source: AnnotationSource, classes: Classes) -> np.ndarray:
+def _decode(values: np.ndarray, source: AnnotationSource, classes: LabelSpace) -> np.ndarray:
     """Turn a file's values into channel indices."""
     known = classes.channels_by_value(source.unlabelled)
     low, high = min(0, *known), max(known)

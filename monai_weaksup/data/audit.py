@@ -18,11 +18,11 @@ from monai_weaksup.data.findings import Finding, Level, merge_findings
 from monai_weaksup.data.missing_classes import decide_missing
 from monai_weaksup.data.outliers import find_outliers
 from monai_weaksup.data.patients import describe_patients
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.supervision import missing_supervision
 from monai_weaksup.data.unannotated import unannotated_cases
 from monai_weaksup.errors import InputError
 from monai_weaksup.ops.jit import run_tasks
+from monai_weaksup.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def _compare(
     """Add to each case's findings how it differs from the others, or which of them it repeats."""
     read = [(index, entry.facts) for index, entry in enumerate(entries) if entry.facts]
     remarks = defaultdict(list)
-    is_ct = plan is not None and plan.normalisation[0]["modality"] == "ct"
+    is_ct = plan is not None and plan.preprocessing.channels[0].modality == "ct"
     for row, level, message in find_outliers([facts for _, facts in read], dataset.classes.names, is_ct):
         remarks[read[row][0]].append((level, message))
     held = {facts.digest: entries[index].case for index, facts in read if entries[index].is_validation}

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.ops.transfer import send
+from monai_weaksup.plan import Plan
 
 _DARKEST = -2.0  # About where zero signal lies after normalisation. A bias field multiplies from there.
 
@@ -22,14 +22,14 @@ def random_pose(rng: np.random.Generator, plan: Plan) -> np.ndarray:
     """
     if rng.random() < 0.3:
         return np.eye(3)
-    angles = [rng.normal(0, 0.5), 0, 0] if plan.thick_slices else rng.normal(0, 0.12, 3)
-    spacing = np.asarray(plan.spacing)
+    angles = [rng.normal(0, 0.5), 0, 0] if plan.preprocessing.thick_slices else rng.normal(0, 0.12, 3)
+    spacing = np.asarray(plan.preprocessing.spacing)
     return Rotation.from_rotvec(angles).as_matrix() * random_stretch(rng, plan) * spacing / spacing[:, None]
 
 
 def random_stretch(rng: np.random.Generator, plan: Plan) -> np.ndarray:
     """Draw a factor near 1 per axis. Thick slices keep their distance."""
-    if plan.thick_slices:
+    if plan.preprocessing.thick_slices:
         return np.exp(np.array([0, 1, 1]) * (rng.uniform(-0.2, 0.2) + rng.uniform(-0.05, 0.05, 3)))
     return np.exp(rng.uniform(-0.12, 0.12, 3))
 
@@ -39,7 +39,7 @@ def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Te
 
     A channel with a window is calibrated, so the contrast changes less, and it has no bias field.
     """
-    is_calibrated = [scale["window"] is not None for scale in plan.network_scales]
+    is_calibrated = [scale.window is not None for scale in plan.preprocessing.network_channels]
     strength = 0.4 if any(is_calibrated) else 1.0
     if rng.random() < 0.3:
         image = _bend_contrast(image, rng, strength)
@@ -49,7 +49,9 @@ def random_appearance(image: Tensor, rng: np.random.Generator, plan: Plan) -> Te
         field = send(log_field, image.device, torch.float32).exp()
         image = (image - _DARKEST) * _stretch(field, image) + _DARKEST
     if rng.random() < 0.15:
-        image = _coarsen(image, axis=int(rng.integers(plan.thick_slices, 3)), factor=rng.uniform(1.5, 3.5))
+        image = _coarsen(
+            image, axis=int(rng.integers(plan.preprocessing.thick_slices, 3)), factor=rng.uniform(1.5, 3.5)
+        )
     if rng.random() < 0.2:
         noise = send(rng.standard_normal(image.shape, np.float32), image.device)
         image = image + rng.uniform(0, 0.35) * noise

@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from monai_weaksup.data.augmentation import random_appearance
-from monai_weaksup.data.cases import Case, Classes
-from monai_weaksup.data.plan import Plan
+from monai_weaksup.data.cases import Case
 from monai_weaksup.data.store import CaseStore, PreparedCase
 from monai_weaksup.data.supervision import missing_supervision
 from monai_weaksup.data.targets import constraint_targets
-from monai_weaksup.data.views import View, matching_view, most_whole_voxels, patch_view, whole_view
+from monai_weaksup.data.views import PatchGrid, matching_view, most_whole_voxels, patch_view, whole_view
 from monai_weaksup.data.warp import cut_patch
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import LabelSpace, Plan
 
 
 class TrainingBatches(Dataset):
@@ -49,7 +49,7 @@ class TrainingBatches(Dataset):
     def __init__(
         self,
         data: Sequence[Case],
-        classes: Classes,
+        classes: LabelSpace,
         plan: Plan,
         cache_dir: Path | str,
         rank: int = 0,
@@ -68,18 +68,18 @@ class TrainingBatches(Dataset):
         self._constrained: list[int] = []
 
     def __len__(self) -> int:
-        return self.plan.steps
+        return self.plan.schedule.steps
 
     def __getitem__(self, step: int) -> dict[str, Any]:
         if not 0 <= step < len(self):
             raise IndexError(step)
-        rng = np.random.default_rng([self.plan.seed, step, self.rank])
+        rng = np.random.default_rng([self.plan.schedule.seed, step, self.rank])
         if is_whole := self.is_constrained and step % self.period == 0:
             indices = rng.choice(self._constrained, 1)
             cases = [self.store[int(indices[0])]]
             views = [whole_view(cases[0].annotation.shape, self.plan, rng)]
         else:
-            indices = rng.choice(self._usable, self.plan.batch_size, p=self._chances)
+            indices = rng.choice(self._usable, self.plan.schedule.batch_size, p=self._chances)
             cases = [self.store[int(index)] for index in indices]
             views = [patch_view(case, self.plan, rng) for case in cases]
         items = [self._draw(case, view, rng) for case, view in zip(cases, views, strict=True)]
@@ -89,7 +89,7 @@ class TrainingBatches(Dataset):
         for key in ("unknown", "undrawn"):
             if not batch[key].any():
                 del batch[key]  # Spares the losses a second softmax.
-        if self.plan.needs_unannotated and not is_whole:
+        if self.plan.schedule.needs_unannotated and not is_whole:
             batch["unannotated"] = _stack([self._draw_unannotated(example, rng) for example in cases])
         return batch | (constraint_targets(cases, views) if self.is_constrained else {})
 
@@ -120,9 +120,11 @@ class TrainingBatches(Dataset):
             self._chances = _balanced_chances(~self.store.undrawn[self._usable, 1:])
         if self._constrained:  # Whole scans get at most about half of the time.
             whole = min(voxels[self._constrained].mean(), most_whole_voxels(self.plan))
-            self.period = 1 + math.ceil(whole / self.plan.batch_size / math.prod(self.plan.patch_size))
+            self.period = 1 + math.ceil(
+                whole / self.plan.schedule.batch_size / math.prod(self.plan.schedule.patch_size)
+            )
 
-    def _draw(self, case: PreparedCase, view: View, rng: np.random.Generator) -> dict[str, Tensor]:
+    def _draw(self, case: PreparedCase, view: PatchGrid, rng: np.random.Generator) -> dict[str, Tensor]:
         patch = cut_patch(case, view.transform, view.shape, rng)
         guide, mask, label, propagated = map(torch.from_numpy, patch)
         return {

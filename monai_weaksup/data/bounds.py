@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup.data.cases import Bound, Case, Classes
+from monai_weaksup.data.cases import Bound, Case
 from monai_weaksup.data.descriptor_table import COLUMNS, read_table
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import LabelSpace
 
 _NAMES = {place: column for column, place in COLUMNS.items()}
 _ROUNDING = 0.9  # Voxels are no ideal solid, so geometric limits get this much slack.
@@ -21,7 +22,7 @@ _ROUNDING = 0.9  # Voxels are no ideal solid, so geometric limits get this much 
 
 def with_bounds(
     cases: Sequence[Case],
-    classes: Classes,
+    classes: LabelSpace,
     priors: Mapping[str, Prior],
     table: Path | None,
     ignored: Sequence[Case] = (),
@@ -62,7 +63,7 @@ def ball_radius_mm(volume_ml: float) -> float:
     return (3000 * volume_ml / (4 * math.pi)) ** (1 / 3)
 
 
-def _of_population(priors: Mapping[str, Prior], classes: Classes) -> Iterator[Bound]:
+def _of_population(priors: Mapping[str, Prior], classes: LabelSpace) -> Iterator[Bound]:
     def channel_of(name: str) -> int:
         if name not in classes.names[1:]:
             raise InputError(
@@ -79,7 +80,7 @@ def _of_population(priors: Mapping[str, Prior], classes: Classes) -> Iterator[Bo
             yield Bound("ratio", channel, channel_of(other), *limits)
 
 
-def _combine(bounds: Iterable[Bound], classes: Classes, owner: str) -> tuple[Bound, ...]:
+def _combine(bounds: Iterable[Bound], classes: LabelSpace, owner: str) -> tuple[Bound, ...]:
     """Intersect the ranges of each number. A class that is absent keeps no other bound."""
     bounds = list(bounds)
     absent = {bound.channel for bound in bounds if bound.descriptor == "volume" and bound.high == 0}
@@ -94,7 +95,7 @@ def _combine(bounds: Iterable[Bound], classes: Classes, owner: str) -> tuple[Bou
     return tuple(combined)
 
 
-def _contradiction(bound: Bound, others: Sequence[Bound], classes: Classes) -> str | None:
+def _contradiction(bound: Bound, others: Sequence[Bound], classes: LabelSpace) -> str | None:
     """Say why no shape could satisfy `bound` together with the others."""
     descriptor, channel, component, low, high = bound
     name = _NAMES.get((descriptor, component), descriptor)

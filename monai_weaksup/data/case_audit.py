@@ -12,15 +12,15 @@ from nibabel.affines import from_matvec
 from monai_weaksup.data.annotations import read_annotation, read_boxes, read_case_image
 from monai_weaksup.data.bounds import ball_radius_mm, middles, range_of
 from monai_weaksup.data.case_facts import CaseFacts, Content, measure_case
-from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
+from monai_weaksup.data.cases import Box, Case
 from monai_weaksup.data.findings import Finding, Level
 from monai_weaksup.data.hints import settle_hints
 from monai_weaksup.data.layout import Layout
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.data.strokes import looks_like_strokes, resampling_damage
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_grid
+from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
 
 _Read = TypeVar("_Read")
 _Remark = tuple[Level, str]
@@ -45,7 +45,7 @@ class CaseAudit:
     is_validation: bool = False
 
 
-def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAudit, Content | None]:
+def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[CaseAudit, Content | None]:
     """Read every file of a case, also after one has failed, and return its audit and content.
 
     Args:
@@ -84,14 +84,14 @@ def audit_case(case: Case, classes: Classes, plan: Plan | None) -> tuple[CaseAud
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
         content = content._replace(boxes=[*boxes, *_described_boxes(case, classes)])
-        if plan and (window := plan.normalisation[0]["window"]):
+        if plan and (window := plan.preprocessing.channels[0].window):
             low, high = window
             content = content._replace(image=Volume(image.data.clip(low, high), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content
 
 
-def _described_boxes(case: Case, classes: Classes) -> Iterator[Box]:
+def _described_boxes(case: Case, classes: LabelSpace) -> Iterator[Box]:
     """Frame each stated centroid at about the size of its structure, so that a wrong one is seen."""
     for channel in range(1, len(classes)):
         centre, spread = (middles(case.bounds, name, channel) for name in ("centroid", "spread"))
@@ -111,7 +111,7 @@ def _disagreements(
                 yield "warning", f"The case's other files override {count:,} voxels of {source.path.name}."
 
 
-def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) -> Iterator[_Remark]:
+def _coverage(case: Case, facts: CaseFacts, content: Content, classes: LabelSpace) -> Iterator[_Remark]:
     if content.image.data[0].min() == content.image.data[0].max():
         yield "warning", "The scan is blank: all its voxels have one value."
     marked = facts.voxels + facts.boxes > 0
@@ -126,7 +126,7 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: Classes) 
         yield "note", f"Nothing in it is marked as {lacking}."
 
 
-def _against_bounds(case: Case, facts: CaseFacts, classes: Classes) -> Iterator[_Remark]:
+def _against_bounds(case: Case, facts: CaseFacts, classes: LabelSpace) -> Iterator[_Remark]:
     for channel in range(1, len(classes)) if facts.is_full_mask else ():
         least, most = range_of(case.bounds, "volume", channel)
         volume_ml = facts.voxels[channel] * facts.grid.voxel_ml
@@ -136,7 +136,7 @@ def _against_bounds(case: Case, facts: CaseFacts, classes: Classes) -> Iterator[
 
 
 def _resample(
-    case: Case, classes: Classes, content: Content, layout: Layout
+    case: Case, classes: LabelSpace, content: Content, layout: Layout
 ) -> tuple[np.ndarray, list[_Remark]]:
     """Return the voxels per channel that are overruled on the plan's grid, and what to say about it."""
     is_full = content.labels.data.min() > UNLABELLED

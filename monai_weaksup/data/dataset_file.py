@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from monai_weaksup.data.bounds import with_bounds
-from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.dataset_schema import DatasetFile, Modality, SourceEntry
 from monai_weaksup.data.method_choice import MethodChoice
@@ -32,6 +32,7 @@ from monai_weaksup.io import (
     require_format,
     scan_name,
 )
+from monai_weaksup.plan import BACKGROUND, LabelSpace
 
 __all__ = ["DatasetSpec", "load_dataset", "pair_with_image"]
 
@@ -55,7 +56,7 @@ class DatasetSpec:
     """
 
     path: Path
-    classes: Classes
+    classes: LabelSpace
     cases: tuple[Case, ...]
     priors: Mapping[str, Prior] = field(default_factory=dict)
     modality: tuple[Modality, ...] = ()
@@ -89,7 +90,7 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
             read_task(location) if _is_task(location) else _read_own(location, on_unpaired)
         )
         foreground = content.foreground
-        classes = Classes(
+        classes = LabelSpace(
             (BACKGROUND, *foreground),
             (0, *foreground.values()),
             content.classes.get(BACKGROUND),

@@ -13,11 +13,11 @@ from pydantic import (
     model_validator,
 )
 
-from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.priors import Prior
 from monai_weaksup.data.sections import Section, suggest
+from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE
 
 Modality = Literal["ct", "mr", "pet", "other"]
 

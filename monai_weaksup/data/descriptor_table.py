@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from monai_weaksup.data.cases import Bound, Classes
+from monai_weaksup.data.cases import Bound
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_document
+from monai_weaksup.plan import LabelSpace
 
 COLUMNS = {
     "volume_ml": ("volume", 0),
@@ -38,7 +39,7 @@ _TAGS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), True) | dict.fromkeys(
 )
 
 
-def read_table(path: Path, cases: Iterable[str], classes: Classes) -> dict[str, list[Bound]]:
+def read_table(path: Path, cases: Iterable[str], classes: LabelSpace) -> dict[str, list[Bound]]:
     """Return the bounds of each case that has a row.
 
     Raises:

@@ -11,11 +11,12 @@ from nibabel.affines import from_matvec
 
 from monai_weaksup.data.annotations import read_annotation, read_boxes
 from monai_weaksup.data.bounds import range_of
-from monai_weaksup.data.cases import Bound, Box, Case, Classes
+from monai_weaksup.data.cases import Bound, Box, Case
 from monai_weaksup.data.contradictions import contradictions
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.ops.boxes import place_box
+from monai_weaksup.plan import LabelSpace
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Hints:
 
 
 def read_hints(
-    case: Case, classes: Classes, grid: Grid, learnt: Sequence[Bound] = (), fused: np.ndarray | None = None
+    case: Case, classes: LabelSpace, grid: Grid, learnt: Sequence[Bound] = (), fused: np.ndarray | None = None
 ) -> Hints:
     """Read a case's annotations onto a grid, and settle which bounds apply.
 
@@ -62,7 +63,7 @@ def read_hints(
 
 
 def settle_hints(
-    case: Case, classes: Classes, labels: Volume, boxes: Sequence[Box], learnt: Sequence[Bound] = ()
+    case: Case, classes: LabelSpace, labels: Volume, boxes: Sequence[Box], learnt: Sequence[Bound] = ()
 ) -> Hints:
     """Do as `read_hints` does, with labels and boxes in world space that are already read.
 

@@ -6,13 +6,15 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
 from monai_weaksup.data.class_names import name_key
-from monai_weaksup.data.method_choice import SELF_TRAINING
-from monai_weaksup.data.plan import ChannelScale, Plan
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import Channel, Plan
+from monai_weaksup.plan.network import unet_spec
+from monai_weaksup.plan.schedule import SELF_TRAINING
 
 _NEAR_SPACING = 1.5  # Within this factor, the source's voxels suit the new scans too.
 _FEWEST_FILTERS = 8
@@ -32,57 +34,71 @@ def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None
     if (model := teacher or source) is None:
         return plan
     role = "teacher" if teacher else "model to start from"
-    order = match_channels(model, plan.normalisation, role)
-    if source and teacher and match_channels(source, plan.normalisation, "model to start from") != order:
+    order = match_channels(model, plan.preprocessing.channels, role)
+    if (
+        source
+        and teacher
+        and match_channels(source, plan.preprocessing.channels, "model to start from") != order
+    ):
         raise InputError(
-            f"The teacher takes the channels {', '.join(teacher.channel_names)}, but the model to start from "
-            f"takes {', '.join(source.channel_names)}. Both see the same patches, so leave one of them out."
+            f"The teacher takes the channels {', '.join(teacher.preprocessing.channel_names)}, but the model to start from "
+            f"takes {', '.join(source.preprocessing.channel_names)}. Both see the same patches, so leave one of them out."
         )
-    plan = replace(plan, channel_order=order)
-    new = [name for name, row in zip(plan.class_names, channels_in(model, plan), strict=True) if row is None]
-    pairs = zip(model.network_scales, plan.network_scales, strict=True)
-    is_alike = all((theirs["window"] is None) == (ours["window"] is None) for theirs, ours in pairs)
+    plan = plan.with_preprocessing(channel_order=order)
+    new = [
+        name for name, row in zip(plan.classes.names, channels_in(model, plan), strict=True) if row is None
+    ]
+    pairs = zip(model.preprocessing.network_channels, plan.preprocessing.network_channels, strict=True)
+    is_alike = all((theirs.window is None) == (ours.window is None) for theirs, ours in pairs)
     if teacher and new:
-        raise InputError(f"The teacher has no class '{new[0]}'. It has {', '.join(teacher.class_names)}.")
+        raise InputError(f"The teacher has no class '{new[0]}'. It has {', '.join(teacher.classes.names)}.")
     if teacher and not is_alike:
         raise InputError("Of the teacher's scans and these, only one kind is CT. Is 'modality' set right?")
     if not new:
         plan = with_windows_of(model, plan)
     plan = _on_grid_of(model, plan, always=teacher is not None)
     shape = source or model
-    divisor = np.lcm(shape.divisor, model.divisor)
+    divisor = np.lcm(shape.network.divisor, model.network.divisor)
     # Batch norm needs more than one voxel at the lowest level.
-    patch = np.maximum(np.rint(np.divide(plan.patch_size, divisor)), [1, 1, 2]) * divisor
-    return replace(
-        plan,
-        patch_size=patch.astype(int).tolist(),
-        kernel_sizes=shape.kernel_sizes,
-        strides=shape.strides,
-        filters=source.filters if source else [max(width // 2, _FEWEST_FILTERS) for width in model.filters],
-        methods=["fine_tuning"] * bool(source) + list(plan.methods),
+    patch = np.maximum(np.rint(np.divide(plan.schedule.patch_size, divisor)), [1, 1, 2]) * divisor
+    network, methods = shape.network, list(plan.schedule.methods)
+    if source:
+        methods.insert(0, "fine_tuning")
+    else:
+        filters = [max(width // 2, _FEWEST_FILTERS) for width in network.arguments["filters"]]
+        network = unet_spec(network.arguments["kernel_size"], network.arguments["strides"], filters)
+    return replace(plan, network=network).with_schedule(
+        patch_size=patch.astype(int).tolist(), methods=methods
     )
 
 
 def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | None = None) -> None:
     """Raise `InputError` unless a stored plan was fitted to these models, or to ones like them."""
-    if source and "fine_tuning" not in plan.methods:
+    if source and "fine_tuning" not in plan.schedule.methods:
         raise InputError("This bundle's network was not planned for fine-tuning. Use `weaksup train --from`.")
-    if teacher and SELF_TRAINING.isdisjoint(plan.methods):
+    if teacher and SELF_TRAINING.isdisjoint(plan.schedule.methods):
         raise InputError("This bundle was not planned to have a teacher. Use `weaksup train --teacher`.")
     fitted = inherit_plan(plan, source=source, teacher=teacher)
     for model, option, keys in (
-        (source, "--from", ("kernel_sizes", "strides", "filters", "channel_order")),
-        (teacher, "--teacher", ("axes", "spacing", "normalisation", "channel_order", "patch_size")),
+        (source, "--from", ("network.arguments", "preprocessing.channel_order")),
+        (
+            teacher,
+            "--teacher",
+            (
+                *(f"preprocessing.{key}" for key in ("axes", "spacing", "channels", "channel_order")),
+                "schedule.patch_size",
+            ),
+        ),
     ):
         for key in keys if model else ():
-            if not np.array_equal(own := getattr(plan, key), needed := getattr(fitted, key)):
+            if not np.array_equal(own := attrgetter(key)(plan), needed := attrgetter(key)(fitted)):
                 raise InputError(
                     f"This bundle was planned for another model: its {key} is {own}, but this one needs "
                     f"{needed}. Use `weaksup train {option}`."
                 )
 
 
-def match_channels(model: Plan, scales: Sequence[ChannelScale], role: str) -> list[int]:
+def match_channels(model: Plan, scales: Sequence[Channel], role: str) -> list[int]:
     """Return the scans' image channel for each that a model's network takes.
 
     Channels of the same name are paired, and the rest in their order. Names that differ get a warning, since
@@ -96,19 +112,21 @@ def match_channels(model: Plan, scales: Sequence[ChannelScale], role: str) -> li
     Raises:
         InputError: The number of channels differs, or the teacher's have other names.
     """
-    if model.channels != len(scales):
+    if len(model.preprocessing.channels) != len(scales):
         raise InputError(
-            f"The {role} takes {model.channels} image channels, but the scans have {len(scales)}."
+            f"The {role} takes {len(model.preprocessing.channels)} image channels, but the scans have {len(scales)}."
         )
-    names = [scale["name"] for scale in scales]
-    ours, theirs = ([_channel_key(name) for name in side] for side in (names, model.channel_names))
+    names = [scale.name for scale in scales]
+    ours, theirs = (
+        [_channel_key(name) for name in side] for side in (names, model.preprocessing.channel_names)
+    )
     if len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs):  # They differ only in their spelling.
-        ours, theirs = names, model.channel_names
+        ours, theirs = names, model.preprocessing.channel_names
     if set(ours) != set(theirs):
         if _are_numbers(ours) or _are_numbers(theirs):  # Only their place in a scan can be compared.
-            return list(model.channel_order)
+            return list(model.preprocessing.channel_order)
         mismatch = (
-            f"The {role} takes the channels {', '.join(model.channel_names)}, but the scans have "
+            f"The {role} takes the channels {', '.join(model.preprocessing.channel_names)}, but the scans have "
             f"{', '.join(names)}."
         )
         if role == "teacher":
@@ -120,17 +138,19 @@ def match_channels(model: Plan, scales: Sequence[ChannelScale], role: str) -> li
 
 def with_windows_of(model: Plan, plan: Plan) -> Plan:
     """Give each of a plan's windowed channels the window that a model has for it, if it has one."""
-    scales = [scale.copy() for scale in plan.normalisation]
-    for index, theirs in zip(plan.channel_order, model.network_scales, strict=True):
-        if scales[index]["window"] and theirs["window"]:
-            scales[index]["window"] = theirs["window"]
-    return replace(plan, normalisation=scales)
+    scales = list(plan.preprocessing.channels)
+    for index, theirs in zip(
+        plan.preprocessing.channel_order, model.preprocessing.network_channels, strict=True
+    ):
+        if scales[index].window and theirs.window:
+            scales[index] = replace(scales[index], window=theirs.window)
+    return plan.with_preprocessing(channels=scales)
 
 
 def channels_in(other: Plan, plan: Plan) -> list[int | None]:
     """Return, for each of a plan's classes, the channel of that name in another plan, if it has one."""
-    channels = {name_key(name): channel for channel, name in enumerate(other.class_names)}
-    return [channels.get(name_key(name)) for name in plan.class_names]
+    channels = {name_key(name): channel for channel, name in enumerate(other.classes.names)}
+    return [channels.get(name_key(name)) for name in plan.classes.names]
 
 
 def _channel_key(name: str) -> str:
@@ -144,12 +164,21 @@ def _are_numbers(keys: Sequence[str]) -> bool:
 def _on_grid_of(model: Plan, plan: Plan, *, always: bool) -> Plan:
     """Take a model's spacing if it is near the plan's or `always`, and its axes where slices allow."""
     # Thick slices come first in both, whichever way they were cut.
-    axes = plan.axes if plan.thick_slices and model.thick_slices else model.axes
-    order = [plan.axes.index(axis) for axis in axes]
-    spacing, patch = np.take(plan.spacing, order), np.take(plan.patch_size, order)
-    if always or np.abs(np.log(spacing / model.spacing)).max() < np.log(_NEAR_SPACING):
+    axes = (
+        plan.preprocessing.axes
+        if plan.preprocessing.thick_slices and model.preprocessing.thick_slices
+        else model.preprocessing.axes
+    )
+    order = [plan.preprocessing.axes.index(axis) for axis in axes]
+    spacing, patch = np.take(plan.preprocessing.spacing, order), np.take(plan.schedule.patch_size, order)
+    if always or np.abs(np.log(spacing / model.preprocessing.spacing)).max() < np.log(_NEAR_SPACING):
         # As many coarser voxels would reach beyond the scans.
-        spacing, patch = np.array(model.spacing), np.ceil(patch * np.minimum(spacing / model.spacing, 1))
-    elif plan.thick_slices:
+        spacing, patch = (
+            np.array(model.preprocessing.spacing),
+            np.ceil(patch * np.minimum(spacing / model.preprocessing.spacing, 1)),
+        )
+    elif plan.preprocessing.thick_slices:
         return plan
-    return replace(plan, axes=axes, spacing=spacing.tolist(), patch_size=patch.astype(int).tolist())
+    return plan.with_preprocessing(axes=axes, spacing=spacing.tolist()).with_schedule(
+        patch_size=patch.astype(int).tolist()
+    )

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.placement import bounding_box, crop_grid, overlap, voxel_transform
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.plan import UNLABELLED
 
 _SLAB_VOXELS = 2**19  # Bounds the size of temporary index arrays.
 _TOLERANCE = 1e-3  # In voxels: above the rounding of a float32 header, below anything that matters.

@@ -11,9 +11,10 @@ import torch
 from nibabel.affines import from_matvec
 from torch import Tensor
 
-from monai_weaksup.data.plan import Plan, is_thick
 from monai_weaksup.io import Grid
 from monai_weaksup.ops.resize import resize_slabs
+from monai_weaksup.plan import Plan
+from monai_weaksup.plan.preprocessing import is_thick
 
 _DIRECTIONS = dict(zip("RASLPI", np.concatenate([np.eye(3), -np.eye(3)]), strict=True))
 # Resampling blurs, so a voxel size within this factor of the plan's is kept. Between thick slices
@@ -41,9 +42,13 @@ class Layout:
     @classmethod
     def of(cls, scan: Grid, plan: Plan) -> Layout:
         """Return the layout that `plan` gives a scan."""
-        order, flips = orient(scan, plan.axes, thick_first=plan.thick_slices)
-        ratio = scan.spacing[list(order)] / plan.spacing
-        kept = [_KEPT_SLICE_RATIO if plan.thick_slices else _KEPT_RATIO, _KEPT_RATIO, _KEPT_RATIO]
+        order, flips = orient(scan, plan.preprocessing.axes, thick_first=plan.preprocessing.thick_slices)
+        ratio = scan.spacing[list(order)] / plan.preprocessing.spacing
+        kept = [
+            _KEPT_SLICE_RATIO if plan.preprocessing.thick_slices else _KEPT_RATIO,
+            _KEPT_RATIO,
+            _KEPT_RATIO,
+        ]
         size = np.take(scan.shape, order)
         ratio[(np.abs(np.log(ratio)) < np.log(kept)) | (size == 1)] = 1
         return cls(scan, order, flips, tuple(np.rint(size * ratio).clip(min=1).astype(int).tolist()))

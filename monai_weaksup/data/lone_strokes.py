@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, Classes
 from monai_weaksup.data.class_names import find_class, markup_name, name_key, without_counter
 from monai_weaksup.data.voxel_sample import most_common
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, Stroke, read_labels, read_markups, read_segmentation, require_format
+from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, LabelSpace
 
 _MOST_VALUES = 256
 
@@ -37,7 +37,7 @@ class Palette(NamedTuple):
         named = (value for value, name in self.names.items() if find_class(name, [BACKGROUND]) is not None)
         return 0 if 0 in self.names else next(named, None)
 
-    def classes(self, background: int | None) -> Classes:
+    def classes(self, background: int | None) -> LabelSpace:
         """Return the painted classes. Unless it is given, the background is what surrounds the others.
 
         Raises:
@@ -51,7 +51,9 @@ class Palette(NamedTuple):
         if background is None:
             background = self._surrounding_value()
         values = [value for value in self.names if value != background]
-        return Classes(tuple(self.names[value] for value in (background, *values)), (0, *values), background)
+        return LabelSpace(
+            tuple(self.names[value] for value in (background, *values)), (0, *values), background
+        )
 
     def _surrounding_value(self) -> int:
         """Return the value whose strokes pass around all the others, which need only hold within slices."""

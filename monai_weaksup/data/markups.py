@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
-from monai_weaksup.data.cases import UNLABELLED, Box, Case, Classes
+from monai_weaksup.data.cases import Box, Case
 from monai_weaksup.data.class_names import find_class, markup_name, require_class
 from monai_weaksup.data.placement import overlap
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, Grid, Region, Stroke, Volume, read_grid, read_markups, require_format
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 _SAMPLES_PER_VOXEL = 4
 _EDGE_TOLERANCE = 0.01  # In voxels. A click on the image's very edge is still inside it.
 
 
-def read_boxes(case: Case, classes: Classes) -> list[Box]:
+def read_boxes(case: Case, classes: LabelSpace) -> list[Box]:
     """Return the ROI boxes among a case's annotations, in the order of its files.
 
     Raises:
@@ -41,7 +42,7 @@ def read_boxes(case: Case, classes: Classes) -> list[Box]:
     return boxes
 
 
-def draw_markups(path: Path, case: Case, classes: Classes, image: Grid) -> Volume:
+def draw_markups(path: Path, case: Case, classes: LabelSpace, image: Grid) -> Volume:
     """Mark the voxels of the image's own grid that a file's points, lines and curves pass through.
 
     Raises:
@@ -59,7 +60,7 @@ def draw_markups(path: Path, case: Case, classes: Classes, image: Grid) -> Volum
     return Volume(drawn, image.affine)
 
 
-def _channel(path: Path, mark: Stroke | Region, case: Case, classes: Classes) -> int:
+def _channel(path: Path, mark: Stroke | Region, case: Case, classes: LabelSpace) -> int:
     name = markup_name(path, case.name, mark.names, classes.names)
     channel = require_class(path, "markup", name, classes.names)
     if not mark.names[0]:  # The hidden labels of a curve's or a box's points outlive its renaming.

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 from monai_weaksup.data.class_names import name_key, require_class
-from monai_weaksup.data.placement import Box
+from monai_weaksup.data.placement import Crop
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Segment, Volume, read_labels, read_segment_names, read_segmentation
+from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 
 _FEW_CLASSES = 32  # No scan has so few grey levels.
 
@@ -29,7 +29,7 @@ class Structure(NamedTuple):
     """
 
     value: int
-    box: Box
+    box: Crop
     region: np.ndarray
 
 
@@ -99,7 +99,7 @@ def number_segments(paths: Sequence[Path]) -> dict[int, str]:
     return names
 
 
-def class_boxes(mask: np.ndarray) -> dict[int, Box]:
+def class_boxes(mask: np.ndarray) -> dict[int, Crop]:
     """Return the tightest box around each foreground value of a mask, by ascending value."""
     return {value: box for value, box in enumerate(ndimage.find_objects(mask), start=1) if box}
 

@@ -10,27 +10,7 @@ from pydantic import ValidationInfo, field_validator
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.sections import Section, suggest
 from monai_weaksup.data.suspects import FEWEST_CASES
-
-UnannotatedMethod = Literal[
-    "self_training",
-    "pseudo_label",
-    "mean_teacher",
-    "uda",
-    "fixmatch",
-    "mixmatch",
-    "distillation",
-    "data_distillation",
-]
-PretrainingMethod = Literal["simclr", "inpainting"]
-
-FINDS_SUSPECTS = frozenset({"list_suspects", "dividemix"})
-"""The methods that list the annotations which may be wrong."""
-
-SELF_TRAINING = frozenset(get_args(UnannotatedMethod))
-"""The methods that fill half of each batch with patches that have no annotation."""
-
-NEEDS_UNANNOTATED = SELF_TRAINING.union(get_args(PretrainingMethod))
-"""The methods that also learn from scans without their annotations."""
+from monai_weaksup.plan.schedule import PretrainingMethod, UnannotatedMethod
 
 
 class MethodChoice(Section):

@@ -20,12 +20,13 @@ from scipy.spatial.distance import pdist
 
 from monai_weaksup.data.annotations import read_annotation, read_boxes
 from monai_weaksup.data.bounds import range_of
-from monai_weaksup.data.cases import UNLABELLED, Case, Classes
+from monai_weaksup.data.cases import Case
 from monai_weaksup.data.masks import class_boxes
-from monai_weaksup.data.placement import Box
+from monai_weaksup.data.placement import Crop
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.ops.jit import run_tasks
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Decision(NamedTuple):
     reason: str
     cases: tuple[Case, ...]
 
-    def describe(self, classes: Classes) -> str:
+    def describe(self, classes: LabelSpace) -> str:
         """Say what was decided, and how to decide otherwise."""
         name, count = classes.names[self.channel], len(self.cases)
         lack = f"'{name}' is missing from {count} annotation{'s' if count > 1 else ''}"
@@ -109,7 +110,7 @@ class _Drawing(NamedTuple):
     missing: frozenset[int]  # The channels that it neither draws nor locates, if it labels any background.
 
 
-def decide_missing(cases: Sequence[Case], classes: Classes, others: Sequence[Case] = ()) -> list[Decision]:
+def decide_missing(cases: Sequence[Case], classes: LabelSpace, others: Sequence[Case] = ()) -> list[Decision]:
     """Decide for each class that the annotation of a case lacks whether it is absent or not drawn.
 
     Strokes are listed only where the class is not drawn, since they never say that a class is absent.
@@ -139,7 +140,7 @@ def decide_missing(cases: Sequence[Case], classes: Classes, others: Sequence[Cas
     return [Decision(*key, tuple(group)) for key, group in groups.items()]
 
 
-def undrawn_classes(cases: Sequence[Case], classes: Classes, others: Sequence[Case] = ()) -> np.ndarray:
+def undrawn_classes(cases: Sequence[Case], classes: LabelSpace, others: Sequence[Case] = ()) -> np.ndarray:
     """Return whether each class is in each case's scan but not in its annotation, `(cases, channels)`."""
     undrawn = np.zeros((len(cases), len(classes)), bool)
     rows = {case: row for row, case in enumerate(cases)}
@@ -149,7 +150,7 @@ def undrawn_classes(cases: Sequence[Case], classes: Classes, others: Sequence[Ca
     return undrawn
 
 
-def _stated(case: Case, classes: Classes, channel: int) -> tuple[bool, str] | None:
+def _stated(case: Case, classes: LabelSpace, channel: int) -> tuple[bool, str] | None:
     """Return whether the user calls a missing class absent, and how, if they say anything."""
     least, most = range_of(case.bounds, "volume", channel)
     if most == 0:
@@ -209,7 +210,7 @@ def _is_outside(drawing: _Drawing, channel: int, examples: Sequence[_Drawing]) -
     return bool(verdicts) and all(verdicts)
 
 
-def _read_drawings(cases: Sequence[Case], classes: Classes) -> dict[Case, _Drawing]:
+def _read_drawings(cases: Sequence[Case], classes: LabelSpace) -> dict[Case, _Drawing]:
     found: dict[Case, _Drawing] = {}
 
     def read(case: Case) -> None:
@@ -221,7 +222,7 @@ def _read_drawings(cases: Sequence[Case], classes: Classes) -> dict[Case, _Drawi
 
 
 @lru_cache(maxsize=4096)  # The audit, the preparation and the report all ask. `stamps` renews an entry.
-def _read_drawing(case: Case, classes: Classes, stamps: object) -> _Drawing:
+def _read_drawing(case: Case, classes: LabelSpace, stamps: object) -> _Drawing:
     grid = read_grid(case.image)
     labels = read_annotation(case, classes, grid)
     structures = {}
@@ -239,7 +240,7 @@ def _read_drawing(case: Case, classes: Classes, stamps: object) -> _Drawing:
     return _Drawing(scan, structures, is_full_mask, frozenset(missing))
 
 
-def _region(box: Box, grid: Grid) -> _Region:
+def _region(box: Crop, grid: Grid) -> _Region:
     corners = list(itertools.product(*[(span.start - 0.5, span.stop - 0.5) for span in box]))
     corners_mm = apply_affine(grid.affine, corners)
     return _Region(corners_mm.mean(axis=0), np.ptp(corners_mm, axis=0))

@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine
 
 from monai_weaksup.io import Grid
 from monai_weaksup.io.alignment import (
-    Box,
+    Crop,
     align,
     corners_in,
     overlap,
@@ -16,7 +16,7 @@ from monai_weaksup.io.alignment import (
 )
 
 __all__ = [
-    "Box",
+    "Crop",
     "align",
     "bounding_box",
     "corners_in",
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 
-def bounding_box(mask: np.ndarray, margin: int = 0) -> Box | None:
+def bounding_box(mask: np.ndarray, margin: int = 0) -> Crop | None:
     """Return the box around a mask's true voxels, grown by `margin` within the array, if there are any."""
     box = []
     for size in mask.shape:
@@ -42,7 +42,7 @@ def bounding_box(mask: np.ndarray, margin: int = 0) -> Box | None:
     return tuple(box)
 
 
-def crop_grid(grid: Grid, box: Box) -> Grid:
+def crop_grid(grid: Grid, box: Crop) -> Grid:
     """Return the part of `grid` inside `box`."""
     affine = grid.affine.astype(float)
     affine[:3, 3] = apply_affine(grid.affine, [axis.start for axis in box])

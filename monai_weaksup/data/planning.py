@@ -9,11 +9,13 @@ import torch
 
 from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.data.inheritance import inherit_plan
-from monai_weaksup.data.method_choice import SELF_TRAINING
-from monai_weaksup.data.plan import Plan, stored_spacing
 from monai_weaksup.data.survey import Survey, survey
 from monai_weaksup.data.unannotated import usable_cases
 from monai_weaksup.ops.devices import fastest_precision
+from monai_weaksup.plan import LabelSpace, Plan, Preprocessing, TrainingSchedule
+from monai_weaksup.plan.network import unet_spec
+from monai_weaksup.plan.preprocessing import stored_spacing
+from monai_weaksup.plan.schedule import SELF_TRAINING
 
 DEFAULT_MINUTES = 10
 _VOXELS_ACROSS_SMALLEST = 12  # Coarser voxels must leave this many along the smallest class's strokes.
@@ -60,7 +62,7 @@ def make_plan(
     dataset: DatasetSpec,
     *,
     device: torch.device | str = "cpu",
-    steps: int = Plan.steps,
+    steps: int = TrainingSchedule.steps,
     seed: int = 0,
     capacity: Capacity | None = None,
     source: Plan | None = None,
@@ -92,22 +94,22 @@ def make_plan(
     methods = dataset.methods.names(usable_cases(dataset), has_teacher=teacher is not None)
     patches = int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8))
     plan = Plan(
-        class_names=list(dataset.classes.names),
-        class_values=list(dataset.classes.values),
-        channels=len(facts.normalisation),
-        channel_endings=list(dataset.channels) or None,
-        normalisation=facts.normalisation,
-        axes=facts.axes,
-        spacing=stored_spacing(spacing),
-        patch_size=patch.astype(int).tolist(),
-        batch_size=patches // 2 if SELF_TRAINING.intersection(methods) else patches,
-        kernel_sizes=kernel_sizes,
-        strides=strides,
-        filters=list(capacity.filters[: len(strides)]),
-        precision=fastest_precision(device),
-        steps=steps,
-        seed=seed,
-        methods=methods,
+        classes=LabelSpace(dataset.classes.names, dataset.classes.values),
+        preprocessing=Preprocessing(
+            channels=facts.normalisation,
+            channel_endings=list(dataset.channels) or None,
+            axes=facts.axes,
+            spacing=stored_spacing(spacing),
+        ),
+        network=unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)])),
+        schedule=TrainingSchedule(
+            patch_size=patch.astype(int).tolist(),
+            batch_size=patches // 2 if SELF_TRAINING.intersection(methods) else patches,
+            steps=steps,
+            seed=seed,
+            precision=fastest_precision(device),
+            methods=methods,
+        ),
         volume_priors=dataset.volume_priors,
     )
     return inherit_plan(plan, source=source, teacher=teacher)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.completion import complete_strokes, painted_slices
 from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.placement import grow
 from monai_weaksup.data.resemblance import find_look_alikes
+from monai_weaksup.plan import UNLABELLED
 
 _CONFIDENCE = 0.6
 _REACH_SCALE = 12  # In voxels: the length of a structure whose reach equals its length.

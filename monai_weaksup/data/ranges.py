@@ -11,8 +11,8 @@ import numpy as np
 from scipy import ndimage
 
 from monai_weaksup.data.intensity import sample_intensities
-from monai_weaksup.data.plan import TrainingRanges
 from monai_weaksup.io import Grid
+from monai_weaksup.plan.measured import TrainingRanges
 
 if TYPE_CHECKING:
     from monai_weaksup.data.store import PreparedCase

@@ -9,9 +9,10 @@ from functools import lru_cache
 import numpy as np
 
 from monai_weaksup.data.annotations import read_votes
-from monai_weaksup.data.cases import Case, Classes
+from monai_weaksup.data.cases import Case
 from monai_weaksup.data.label_model import LabelModel
 from monai_weaksup.io import Grid, read_grid
+from monai_weaksup.plan import LabelSpace
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Raters:
     """
 
     names: tuple[str, ...]
-    classes: Classes
+    classes: LabelSpace
     model: LabelModel
 
     def fuse(self, case: Case, grid: Grid) -> np.ndarray:
@@ -33,7 +34,7 @@ class Raters:
         return self.model.fuse(read_votes(case, self.classes, grid, self.names), spacing=grid.spacing)
 
 
-def learn_raters(cases: Sequence[Case], classes: Classes) -> Raters | None:
+def learn_raters(cases: Sequence[Case], classes: LabelSpace) -> Raters | None:
     """Fit the label model to all cases that have raters, if any do.
 
     The last result is kept until a file changes, since a training asks for it several times.
@@ -46,7 +47,7 @@ def learn_raters(cases: Sequence[Case], classes: Classes) -> Raters | None:
 
 
 @lru_cache(maxsize=1)
-def _learn(cases: tuple[Case, ...], classes: Classes, stamps: object) -> Raters:
+def _learn(cases: tuple[Case, ...], classes: LabelSpace, stamps: object) -> Raters:
     names = tuple(sorted({name for case in cases for name in case.raters}))
     votes = (read_votes(case, classes, read_grid(case.image), names) for case in cases)
     return Raters(names, classes, LabelModel.fit(votes, classes=len(classes)))

@@ -8,12 +8,12 @@ from scipy import ndimage
 from skimage.draw import line
 from skimage.graph import MCP_Geometric
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.descriptor_table import COLUMNS
 from monai_weaksup.data.masks import find_structures
 from monai_weaksup.data.placement import bounding_box, crop_grid, slice_axis
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.ops import soft_moments
+from monai_weaksup.plan import UNLABELLED
 
 _POINTS = 5
 _SLICE_DISTANCE_MM = 4.0

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.guesses import Guess, blur, guess_structures
 from monai_weaksup.data.hints import Hints
 from monai_weaksup.data.placement import grow
 from monai_weaksup.data.propagation import propagate_labels
 from monai_weaksup.data.resemblance import find_look_alikes
+from monai_weaksup.plan import UNLABELLED
 
 _BINS = 32
 _ROUNDS = 3

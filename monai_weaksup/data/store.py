@@ -12,10 +12,9 @@ import numpy as np
 
 from monai_weaksup import __version__
 from monai_weaksup.data.annotations import read_case_image
-from monai_weaksup.data.cases import UNLABELLED, Bound, Case, Classes
+from monai_weaksup.data.cases import Bound, Case
 from monai_weaksup.data.hints import read_hints
 from monai_weaksup.data.missing_classes import undrawn_classes
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.preparation import preparation_settings, prepare_image
 from monai_weaksup.data.raters import Raters, learn_raters
 from monai_weaksup.data.sketch import sketch_labels
@@ -23,6 +22,7 @@ from monai_weaksup.data.structures import count_pieces
 from monai_weaksup.data.supervision import learn_bounds
 from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.jit import run_tasks
+from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
 
 _ANCHORS_PER_CLASS = 256
 _BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
@@ -79,7 +79,7 @@ class CaseStore(Sequence[PreparedCase]):
         folder: Holds the files. They are reused until a source file or the plan's preparation changes.
     """
 
-    def __init__(self, cases: Sequence[Case], classes: Classes, plan: Plan, folder: Path | str) -> None:
+    def __init__(self, cases: Sequence[Case], classes: LabelSpace, plan: Plan, folder: Path | str) -> None:
         self.cases, self.classes, self.plan = list(cases), classes, plan
         self._folder = Path(folder)
         self._loaded: list[PreparedCase] = []
@@ -146,7 +146,7 @@ class CaseStore(Sequence[PreparedCase]):
 
 def prepare_case(
     case: Case,
-    classes: Classes,
+    classes: LabelSpace,
     plan: Plan,
     learnt: Sequence[Bound] = (),
     raters: Raters | None = None,

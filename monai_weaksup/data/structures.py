@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from monai_weaksup.data.masks import find_structures
-from monai_weaksup.data.plan import SingleStructure
 from monai_weaksup.io import Grid
+from monai_weaksup.plan.measured import SingleStructure
 
 if TYPE_CHECKING:
     from monai_weaksup.data.store import PreparedCase

@@ -11,16 +11,17 @@ from scipy import stats
 
 from monai_weaksup.data.annotations import read_annotation
 from monai_weaksup.data.bounds import middles, range_of
-from monai_weaksup.data.cases import Bound, Case, Classes
+from monai_weaksup.data.cases import Bound, Case
 from monai_weaksup.data.descriptor_table import SOME_ML
 from monai_weaksup.io import read_grid
+from monai_weaksup.plan import LabelSpace
 
 _MASKS_READ = 20
 _NARROWEST, _WIDEST = 1.3, 3.0  # The factor between the typical volume and either end of a learnt range.
 
 
 def missing_supervision(
-    classes: Classes, cases: Sequence[Case], marked: np.ndarray, boxed: np.ndarray
+    classes: LabelSpace, cases: Sequence[Case], marked: np.ndarray, boxed: np.ndarray
 ) -> list[str]:
     """Return a message for each class that nothing locates, and one for those that nothing limits.
 
@@ -59,7 +60,7 @@ def _stated(case: Case, channel: int) -> tuple[bool, bool, bool]:
     return placed, spread, low > SOME_ML and high < math.inf
 
 
-def learn_bounds(cases: Sequence[Case], classes: Classes) -> list[Bound]:
+def learn_bounds(cases: Sequence[Case], classes: LabelSpace) -> list[Bound]:
     """Return the volumes that the cases with full masks suggest for the other cases, if there are both.
 
     The range is a 95% prediction interval of the logarithm, widened to hold every mask. Masks that lack

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from nibabel.orientations import aff2axcodes
 
 from monai_weaksup.data.annotations import read_case_image
-from monai_weaksup.data.cases import Case, Classes
+from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset_file import DatasetSpec
 from monai_weaksup.data.hints import Hints, read_hints
 from monai_weaksup.data.hounsfield import has_air, has_negatives, why_not_hounsfield
 from monai_weaksup.data.intensity import normalise, sample_intensities
 from monai_weaksup.data.layout import orient, slice_spacing
 from monai_weaksup.data.masks import find_structures
-from monai_weaksup.data.plan import ChannelScale, default_channel_names, is_thick
 from monai_weaksup.data.sketch import sketch_labels
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.ops.jit import run_tasks
+from monai_weaksup.plan import Channel, LabelSpace
+from monai_weaksup.plan.preprocessing import default_channel_names, is_thick
 
 _CASES_READ = 8
 _CASES_PER_CLASS = 3
@@ -47,7 +48,7 @@ class Survey:
     axes: str
     spacing: np.ndarray
     extent_mm: np.ndarray
-    normalisation: list[ChannelScale]
+    normalisation: list[Channel]
     smallest_mm: float
 
 
@@ -94,7 +95,7 @@ def _thick_axes(grid: Grid) -> str | None:
     return _THICK_FIRST[aff2axcodes(grid.affine, labels=("RR", "AA", "SS"))[spacing.argmax()]]
 
 
-def _choose_cases(cases: Sequence[Case], classes: Classes) -> list[Case]:
+def _choose_cases(cases: Sequence[Case], classes: LabelSpace) -> list[Case]:
     """Return a few evenly spaced cases, and further ones until every class is in several."""
     chosen = list(cases[:: -(-len(cases) // _CASES_READ)])
     others = [case for case in cases if case not in chosen]
@@ -111,7 +112,7 @@ def _choose_cases(cases: Sequence[Case], classes: Classes) -> list[Case]:
     return chosen
 
 
-def _classes_in(case: Case, classes: Classes) -> set[int]:
+def _classes_in(case: Case, classes: LabelSpace) -> set[int]:
     hints = read_hints(case, classes, read_grid(case.image))
     return {*np.flatnonzero(hints.marked).tolist(), *_hinted(hints)}
 
@@ -122,7 +123,7 @@ def _hinted(hints: Hints) -> set[int]:
     return {box.channel for box in hints.boxes} | {bound.channel for bound in bounds}
 
 
-def _read_sample(case: Case, classes: Classes) -> _Sample:
+def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
     image = read_case_image(case)
     hints = read_hints(case, classes, image.grid)
     labels = hints.annotation.clip(min=0)
@@ -141,7 +142,7 @@ def _read_sample(case: Case, classes: Classes) -> _Sample:
     )
 
 
-def _choose_scales(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[ChannelScale]:
+def _choose_scales(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[Channel]:
     """Give CT a window, and leave every other channel to be standardised."""
     count = len(samples[0].voxels)
     samples = [sample for sample in samples if len(sample.voxels) == count]  # The audit names the others.
@@ -164,12 +165,12 @@ def _choose_scales(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[Cha
                 hounsfield = True
         elif not any(map(has_negatives, voxels)):  # A map of differences or scores can pass for CT.
             hounsfield = False
-        scales.append(ChannelScale(name=name, modality=modality, window=window, hounsfield=hounsfield))
-    if len(declared) < count and declared[0] == "ct" and any(scale["hounsfield"] for scale in scales):
+        scales.append(Channel(name=name, modality=modality, window=window, hounsfield=hounsfield))
+    if len(declared) < count and declared[0] == "ct" and any(scale.hounsfield for scale in scales):
         # One `ct` for a scan such as PET/CT does not mean the channel that cannot be CT.
-        for scale in scales:
-            if not scale["hounsfield"]:
-                scale.update({"modality": "other", "window": None})
+        return [
+            scale if scale.hounsfield else replace(scale, modality="other", window=None) for scale in scales
+        ]
     return scales
 
 

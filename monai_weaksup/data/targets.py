@@ -11,7 +11,7 @@ from nibabel.affines import from_matvec
 from torch import Tensor
 
 from monai_weaksup.data.store import PreparedCase
-from monai_weaksup.data.views import View
+from monai_weaksup.data.views import PatchGrid
 from monai_weaksup.losses import Boxes
 from monai_weaksup.ops.boxes import holds_box
 
@@ -19,7 +19,7 @@ _OPEN = np.array([-np.inf, np.inf], np.float32)
 _FILL = (0.05, 1.0)  # Without a prior, wide enough for a thin wall and for a brick.
 
 
-def constraint_targets(cases: Sequence[PreparedCase], views: Sequence[View]) -> dict[str, Any]:
+def constraint_targets(cases: Sequence[PreparedCase], views: Sequence[PatchGrid]) -> dict[str, Any]:
     """Return `affine`, `bounds`, `whole`, `trust` and `boxes`, as `Context` describes them.
 
     Bounds stay in the scan's own mm, and `affine` carries each view's voxels there, so no pose changes them.
@@ -56,7 +56,7 @@ def _fill(case: PreparedCase, channel: int) -> tuple[float, float]:
     return next((row[3:] for row in case.bounds.tolist() if row[:2] == ("box_fill", channel)), _FILL)
 
 
-def _whole(case: PreparedCase, view: View) -> np.ndarray:
+def _whole(case: PreparedCase, view: PatchGrid) -> np.ndarray:
     """Tell for each class whether the view holds the whole scan, or else all of the class's boxes."""
     to_view = np.linalg.inv(view.transform)
     scan = from_matvec(np.diag(case.annotation.shape).astype(float), [-0.5] * 3)

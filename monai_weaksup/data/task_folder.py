@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.dataset_schema import DatasetFile
 from monai_weaksup.data.pairing import find_images, make_cases
 from monai_weaksup.errors import InputError
@@ -20,6 +20,7 @@ from monai_weaksup.io import (
     require_format,
     scan_name,
 )
+from monai_weaksup.plan import BACKGROUND
 
 _IGNORE = "ignore"
 _IMAGES, _LABELS = "imagesTr", "labelsTr"

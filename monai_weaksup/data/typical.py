@@ -11,8 +11,8 @@ from scipy.spatial.distance import pdist, squareform
 
 from monai_weaksup.data.intensity import normalise
 from monai_weaksup.data.layout import Layout, orient
-from monai_weaksup.data.plan import THICK_RATIO
 from monai_weaksup.io import Volume
+from monai_weaksup.plan.preprocessing import THICK_RATIO
 
 _THUMBNAIL = (16, 16, 16)
 _QUANTILES = np.linspace(0.05, 0.95, 10)

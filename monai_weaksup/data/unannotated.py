@@ -8,8 +8,8 @@ import numpy as np
 
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset_file import DatasetSpec
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.io import read_grid
+from monai_weaksup.plan import Plan
 
 _MOST_PATCHES = 10_000  # Preparing scans of this many patches' voxels takes a small share of the run.
 _MOST_VOXELS = 2**31  # They take 16 GB of disk while the run lasts.
@@ -27,13 +27,16 @@ def unannotated_cases(dataset: DatasetSpec, plan: Plan) -> list[Case]:
 
     The patients who are kept for validation are never among them.
     """
-    if not plan.needs_unannotated or dataset.methods.unannotated == dataset.methods.pretraining == "none":
+    if (
+        not plan.schedule.needs_unannotated
+        or dataset.methods.unannotated == dataset.methods.pretraining == "none"
+    ):
         return []
     cases = [case for case in usable_cases(dataset) if not case.is_supervised]
     if len(cases) <= _FEWEST_CASES:
         return cases
     typical = np.mean([math.prod(read_grid(case.image).shape) for case in _spread(cases, _FEWEST_CASES)])
-    affordable = min(_MOST_PATCHES * math.prod(plan.patch_size), _MOST_VOXELS) / typical
+    affordable = min(_MOST_PATCHES * math.prod(plan.schedule.patch_size), _MOST_VOXELS) / typical
     return _spread(cases, int(np.clip(affordable, _FEWEST_CASES, len(cases))))
 
 

@@ -59,7 +59,9 @@ class TermLogger:
 
     def _report(self, trainer: ObjectiveTrainer) -> None:
         state = trainer.state
-        logger.info("Step %d of %d: loss %.4f", state.iteration, trainer.plan.steps, state.output["loss"])
+        logger.info(
+            "Step %d of %d: loss %.4f", state.iteration, trainer.plan.schedule.steps, state.output["loss"]
+        )
 
     def _close(self) -> None:
         self._writer.close()
@@ -96,7 +98,7 @@ class TermHistory:
         self._started = time.monotonic() - self.seconds
 
     def _record(self, trainer: ObjectiveTrainer) -> None:
-        output, step, steps = trainer.state.output, trainer.state.iteration, trainer.plan.steps
+        output, step, steps = trainer.state.output, trainer.state.iteration, trainer.plan.schedule.steps
         for name, value in {"total": output["loss"], **output["terms"]}.items():
             self._pending[name].append(value)
         # Values are read only now and then, because that makes the CPU wait for a GPU.

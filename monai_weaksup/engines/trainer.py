@@ -15,13 +15,13 @@ from monai.engines import IterationEvents, SupervisedTrainer
 from monai.inferers import Inferer
 from torch import nn
 
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.ranks import rank
 from monai_weaksup.engines.sampler import StepSampler
 from monai_weaksup.errors import InputError
 from monai_weaksup.losses import Context, Objective
 from monai_weaksup.ops.devices import autocast, channels_last, keep_freed_memory, place_network
+from monai_weaksup.plan import Plan
 
 STEPS_PER_EPOCH = 50
 _WARM_UP = 0.05
@@ -75,8 +75,8 @@ class ObjectiveTrainer(SupervisedTrainer):
     ) -> None:
         super().__init__(
             device=device,
-            max_epochs=max_epochs or math.ceil(plan.steps / STEPS_PER_EPOCH),
-            epoch_length=min(STEPS_PER_EPOCH, plan.steps),
+            max_epochs=max_epochs or math.ceil(plan.schedule.steps / STEPS_PER_EPOCH),
+            epoch_length=min(STEPS_PER_EPOCH, plan.schedule.steps),
             train_data_loader=train_data_loader,
             network=place_network(network, device),
             optimizer=optimizer,
@@ -86,7 +86,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             decollate=False,
         )
         self.plan = plan
-        self.schedule: Callable[[int], float] = lambda step: (step - 0.5) / plan.steps
+        self.schedule: Callable[[int], float] = lambda step: (step - 0.5) / plan.schedule.steps
         self.remembered: dict[str, Any] = {"network": network, "optimizer": optimizer, "objective": objective}
         self.methods = list(methods)
         for index, method in enumerate(self.methods):
@@ -96,7 +96,9 @@ class ObjectiveTrainer(SupervisedTrainer):
             method.attach(self)
         self.add_event_handler(Events.STARTED, keep_freed_memory)
         self.peak_rates = [group["lr"] for group in optimizer.param_groups]
-        self.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step >= plan.steps), self.terminate)
+        self.add_event_handler(
+            Events.ITERATION_COMPLETED(lambda _, step: step >= plan.schedule.steps), self.terminate
+        )
         self.add_event_handler(Events.EPOCH_COMPLETED | Events.TERMINATE, self.require_finite_loss)
 
     def run(self) -> None:  # type: ignore[override]
@@ -105,9 +107,9 @@ class ObjectiveTrainer(SupervisedTrainer):
         Raises:
             InputError: None is left.
         """
-        if self.state.iteration >= self.plan.steps:
+        if self.state.iteration >= self.plan.schedule.steps:
             raise InputError(
-                f"All {self.plan.steps} planned steps are taken. Plan {STEPS_PER_EPOCH} for each epoch of "
+                f"All {self.plan.schedule.steps} planned steps are taken. Plan {STEPS_PER_EPOCH} for each epoch of "
                 "each round."
             )
         if isinstance(sampler := getattr(self.data_loader, "sampler", None), StepSampler):
@@ -140,7 +142,9 @@ class ObjectiveTrainer(SupervisedTrainer):
         arrays = {key: value for key, value in batchdata.items() if key != "boxes"}
         batch: Any = convert_tensor(arrays, device, non_blocking=True)
         batch["progress"] = progress
-        batch["rng"] = np.random.default_rng([self.plan.seed, self.state.iteration, rank(), _METHOD_STREAM])
+        batch["rng"] = np.random.default_rng(
+            [self.plan.schedule.seed, self.state.iteration, rank(), _METHOD_STREAM]
+        )
         with torch.no_grad():
             for method in self.methods:
                 batch = method.prepare(batch)
@@ -159,7 +163,7 @@ class ObjectiveTrainer(SupervisedTrainer):
             unknown=batch.get("unknown"),
             undrawn=batch.get("undrawn"),
             mask=batch.get("mask"),
-            spacing=self.plan.spacing,
+            spacing=self.plan.preprocessing.spacing,
             progress=progress,
             trust=batch.get("trust"),
             affine=batch.get("affine"),
@@ -182,6 +186,6 @@ class ObjectiveTrainer(SupervisedTrainer):
 
 def _safe_precision(plan: Plan, images: torch.Tensor) -> str:
     """Avoid bfloat16 where a CPU gets a kernel's gradient wrong: if it is deeper than its feature map."""
-    depths = images.shape[2] / np.cumprod(plan.strides, axis=0)[:, 0]
-    is_shallow = (depths < np.array(plan.kernel_sizes)[:, 0]).any()
-    return "float32" if is_shallow and images.device.type == "cpu" else plan.precision
+    depths = images.shape[2] / np.cumprod(plan.network.arguments["strides"], axis=0)[:, 0]
+    is_shallow = (depths < np.array(plan.network.arguments["kernel_size"])[:, 0]).any()
+    return "float32" if is_shallow and images.device.type == "cpu" else plan.schedule.precision

@@ -10,9 +10,10 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 from monai_weaksup.data.layout import Layout
-from monai_weaksup.data.plan import Plan, TrainingRanges
 from monai_weaksup.data.ranges import ANY_VOLUME_ML, describe_intensities, edge_shares, longest_side_mm
 from monai_weaksup.io import Volume
+from monai_weaksup.plan import Plan
+from monai_weaksup.plan.measured import TrainingRanges
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,20 @@ def flag_prediction(image: Volume, labels: Volume, plan: Plan) -> list[str]:
         plan: The model's plan.
     """
     flags = list(_volumes(measure_volumes(labels, plan), plan))
-    if plan.ranges:
-        flags = [*_scan(image, plan, plan.ranges), *flags, *_cut_structures(labels, plan, plan.ranges)]
+    if plan.measured.ranges:
+        flags = [
+            *_scan(image, plan, plan.measured.ranges),
+            *flags,
+            *_cut_structures(labels, plan, plan.measured.ranges),
+        ]
     return flags
 
 
 def measure_volumes(labels: Volume, plan: Plan) -> dict[str, float]:
     """Return the volume in mL of each foreground class in a map of class values, by name."""
     values = torch.from_numpy(labels.data.ravel(order="K"))  # NumPy would count a copy in 64 bits.
-    voxels = torch.bincount(values, minlength=max(plan.class_values) + 1)
-    classes = zip(plan.class_names[1:], plan.class_values[1:], strict=True)
+    voxels = torch.bincount(values, minlength=max(plan.classes.values) + 1)
+    classes = zip(plan.classes.names[1:], plan.classes.values[1:], strict=True)
     return {name: int(voxels[value]) * labels.grid.voxel_ml for name, value in classes}
 
 
@@ -67,17 +72,21 @@ def _scan(image: Volume, plan: Plan, ranges: TrainingRanges) -> Iterator[str]:
     distances = np.abs(2 * describe_intensities(image.data)[:, None] - low - high) / (high - low)
     misfit = np.square(distances).mean(-1)
     _, best = linear_sum_assignment(misfit)
-    moved = np.flatnonzero(best != range(plan.channels))
+    moved = np.flatnonzero(best != range(len(plan.preprocessing.channels)))
     unlike = np.flatnonzero(np.diagonal(distances).max(0) > 1)
     if misfit[moved, moved].sum() > _RULE.swap_factor * misfit[moved, best[moved]].sum():
         yield f"The channels {_listed(plan, moved)} resemble each other's training scans. Are they swapped?"
     elif unlike.size:
-        subject = "Its intensities" if plan.channels == 1 else f"The intensities of {_listed(plan, unlike)}"
+        subject = (
+            "Its intensities"
+            if len(plan.preprocessing.channels) == 1
+            else f"The intensities of {_listed(plan, unlike)}"
+        )
         yield f"{subject} are unlike the training scans'. Is it another sequence, scanner or body part?"
 
 
 def _listed(plan: Plan, channels: np.ndarray) -> str:
-    return " and ".join(f"'{plan.channel_names[index]}'" for index in channels)
+    return " and ".join(f"'{plan.preprocessing.channel_names[index]}'" for index in channels)
 
 
 def _volumes(volumes_ml: Mapping[str, float], plan: Plan) -> Iterator[str]:
@@ -97,12 +106,14 @@ def _volumes(volumes_ml: Mapping[str, float], plan: Plan) -> Iterator[str]:
 
 def _usual_volume(plan: Plan, index: int) -> tuple[float, float]:
     """Return a range that holds the training labels' volumes and the network's own, which may differ."""
-    predicted = plan.profile["volume_ml"][index] if plan.profile else ANY_VOLUME_ML
-    if plan.ranges is None and 1 in plan.patch_size:  # Format 1 overstated the volumes of 2D images tenfold.
+    predicted = plan.measured.profile["volume_ml"][index] if plan.measured.profile else ANY_VOLUME_ML
+    if (
+        plan.measured.ranges is None and 1 in plan.schedule.patch_size
+    ):  # Format 1 overstated the volumes of 2D images tenfold.
         return ANY_VOLUME_ML
-    if plan.ranges is None:
+    if plan.measured.ranges is None:
         return predicted[0] / _RULE.profile_factor, predicted[1] * _RULE.profile_factor
-    labelled = plan.ranges["volume_ml"][index]
+    labelled = plan.measured.ranges["volume_ml"][index]
     if tuple(labelled) == ANY_VOLUME_ML:
         return predicted[0], predicted[1]
     if tuple(predicted) == ANY_VOLUME_ML:
@@ -112,7 +123,7 @@ def _usual_volume(plan: Plan, index: int) -> tuple[float, float]:
 
 def _cut_structures(labels: Volume, plan: Plan, ranges: TrainingRanges) -> Iterator[str]:
     order = Layout.of(labels.grid, plan).order
-    shares = edge_shares(labels.data, plan.class_values[1:])[:, order]
-    for name, is_cut in zip(plan.class_names[1:], shares > ranges["edge_share"], strict=True):
+    shares = edge_shares(labels.data, plan.classes.values[1:])[:, order]
+    for name, is_cut in zip(plan.classes.names[1:], shares > ranges["edge_share"], strict=True):
         if is_cut.any():
             yield f"'{name}' is cut by the edge of the scan, so its volume is too small."

@@ -10,8 +10,8 @@ import torch
 from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor
 
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.ops.devices import autocast, channels_last
+from monai_weaksup.plan import Plan
 
 _OVERLAP = 0.2
 _MOST_EXACT_LOGITS = 2**28  # 1 GB in single precision.
@@ -31,8 +31,12 @@ class VolumeInferer(Inferer):
 
     def __init__(self, plan: Plan, window_features: int = 2**26) -> None:
         self.plan = plan
-        self.window_voxels = max(window_features // plan.filters[0], int(np.prod(plan.patch_size)))
-        self.lean_voxels = max(self.window_voxels // _LEAN_WINDOW_DIVISOR, int(np.prod(plan.patch_size)))
+        self.window_voxels = max(
+            window_features // plan.network.width, int(np.prod(plan.schedule.patch_size))
+        )
+        self.lean_voxels = max(
+            self.window_voxels // _LEAN_WINDOW_DIVISOR, int(np.prod(plan.schedule.patch_size))
+        )
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         """Return logits `(B, K, X, Y, Z)` for images `(B, C, X, Y, Z)`."""
@@ -41,7 +45,7 @@ class VolumeInferer(Inferer):
             with autocast(window.device):
                 return network(channels_last(window.float())).to(window.dtype)
 
-        logit_count = inputs[:, 0].numel() * len(self.plan.class_names)
+        logit_count = inputs[:, 0].numel() * len(self.plan.classes.names)
         is_large = logit_count > _MOST_EXACT_LOGITS and not torch.is_grad_enabled()  # Gradients underflow.
         window = self.window_for(inputs.shape[2:], lean=is_large)
         is_whole = all(size <= side for size, side in zip(inputs.shape[2:], window, strict=True))
@@ -63,7 +67,9 @@ class VolumeInferer(Inferer):
         pieces = np.ones(3)
         while True:
             side = np.divide(shape, 1 + (pieces - 1) * (1 - _OVERLAP))
-            window = np.ceil(side / self.plan.divisor) * self.plan.divisor
+            window = np.ceil(side / self.plan.network.divisor) * self.plan.network.divisor
             if window.prod() <= most:
                 return window.astype(int).tolist()
-            pieces[np.argmax(window * self.plan.spacing * (window > self.plan.patch_size))] += 1
+            pieces[
+                np.argmax(window * self.plan.preprocessing.spacing * (window > self.plan.schedule.patch_size))
+            ] += 1

@@ -10,8 +10,8 @@ from scipy import ndimage
 from torch import Tensor
 
 from monai_weaksup.data.placement import bounding_box, grow
-from monai_weaksup.data.plan import SingleStructure
 from monai_weaksup.io import Grid
+from monai_weaksup.plan.measured import SingleStructure
 
 _LARGEST_ISLAND = 0.5  # A share of the main piece. Anything larger may be the structure itself.
 _TOUCHING = np.ones((3, 3, 3), bool)

@@ -9,7 +9,6 @@ from typing import Any
 
 from monai.transforms import MapTransform
 
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.transforms import FILE_KEY, as_volume
@@ -23,6 +22,7 @@ from monai_weaksup.io import (
 )
 from monai_weaksup.io.outputs import staging_folder
 from monai_weaksup.io.receipts import Output, folder_lock
+from monai_weaksup.plan import Plan
 
 BUNDLE_CLI = "the bundle CLI"
 
@@ -52,7 +52,7 @@ class SaveImageVolumed(MapTransform):
             raise InputError(f"The format {format} holds the classes' names, so it needs `plan`.")
         self.output_dir, self.overwrite, self.format = Path(output_dir), overwrite, format
         self.plan = plan
-        self.names = dict(zip(plan.class_values, plan.class_names, strict=True)) if plan else {}
+        self.names = dict(zip(plan.classes.values, plan.classes.names, strict=True)) if plan else {}
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         scan = Path(data["image"].meta[FILE_KEY])

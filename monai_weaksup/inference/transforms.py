@@ -17,11 +17,11 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from monai_weaksup.data.layout import Layout
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.inference.islands import drop_islands
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Grid, Volume, read_image
+from monai_weaksup.plan import Plan
 
 FILE_KEY = "filename_or_obj"
 
@@ -87,10 +87,10 @@ class RestoreLabelsd(MapTransform):
         logits = data["pred"].as_subclass(torch.Tensor).cpu()
         if logits.dtype != torch.float16:
             logits = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-        drop_islands(logits, self.plan.single_structures, layout.grid)
+        drop_islands(logits, self.plan.measured.single_structures, layout.grid)
         for plane in logits.unbind(1):
             plane.copy_(plane.softmax(0))
-        values = torch.tensor(self.plan.class_values)
+        values = torch.tensor(self.plan.classes.values)
         values = values.to(torch.uint8 if values.max() < 256 else torch.int32)
 
         # Filled in place, since small results kept between large temporaries fragment the heap by gigabytes.

@@ -15,7 +15,7 @@ from monai_weaksup.io.dicom.segmentation import is_segmentation
 from monai_weaksup.io.formats import Format, file_format
 from monai_weaksup.io.volume import LPS_TO_RAS, Grid, Volume, same_placement
 
-Box = tuple[slice, ...]
+Crop = tuple[slice, ...]
 """A range of voxels along each axis."""
 
 
@@ -30,7 +30,7 @@ def corners_in(source: Grid, target: Grid) -> np.ndarray:
     return apply_affine(voxel_transform(source, target), corners)
 
 
-def overlap(source: Grid, target: Grid) -> Box | None:
+def overlap(source: Grid, target: Grid) -> Crop | None:
     """Return the box around the voxels of `target` that `source` reaches into, if there are any."""
     corners = corners_in(source, target) + 0.5
     start = np.maximum(np.floor(corners.min(axis=0)), 0).astype(int)

@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Box = tuple[slice, ...]
-
 MAJORITY = 0.6  # Above one half, to allow for the paths outside the box that a solution inside it ignores.
 
 
-def enclosing_box(labelled: np.ndarray, margin: int) -> Box:
+def enclosing_box(labelled: np.ndarray, margin: int) -> tuple[slice, ...]:
     """Return the bounding box of the true voxels, of which there must be one, widened within the image."""
     box = []
     for axis, size in enumerate(labelled.shape):
@@ -20,7 +18,7 @@ def enclosing_box(labelled: np.ndarray, margin: int) -> Box:
     return tuple(box)
 
 
-def extend_if_enclosed(inside: Tensor, box: Box, shape: torch.Size) -> Tensor | None:
+def extend_if_enclosed(inside: Tensor, box: tuple[slice, ...], shape: torch.Size) -> Tensor | None:
     """Extend a walker's probabilities from the box around its seeds to the image, if one class encloses it.
 
     A walk from outside reaches a seed only through the box's faces, so its probabilities are an average of

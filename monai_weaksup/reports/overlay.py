@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.io import Volume, atomic_path
+from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.reports.colours import css_colours
 from monai_weaksup.reports.pictures import draw
 from monai_weaksup.reports.views import choose_views

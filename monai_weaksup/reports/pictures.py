@@ -11,11 +11,12 @@ import numpy as np
 from PIL import Image, ImageChops
 from scipy import ndimage
 
-from monai_weaksup.data.cases import UNLABELLED, Box
+from monai_weaksup.data.cases import Box
 from monai_weaksup.data.placement import voxel_transform
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.reports.colours import channel_colour
-from monai_weaksup.reports.views import View, box_grid
+from monai_weaksup.reports.views import SliceGrid, box_grid
 
 _PIXELS = 256  # Along the longer side, unless the view has more voxels than that.
 _MOST_PIXELS = 1024
@@ -41,7 +42,7 @@ class Picture(NamedTuple):
 
 
 def take_picture(
-    view: View, image: Volume, labels: Volume, boxes: Sequence[Box] = (), *, title: str = ""
+    view: SliceGrid, image: Volume, labels: Volume, boxes: Sequence[Box] = (), *, title: str = ""
 ) -> Picture:
     """Return what `draw` draws as a JPEG, under its title and the view's caption."""
     stream = BytesIO()
@@ -49,7 +50,7 @@ def take_picture(
     return Picture.of(stream.getvalue(), "image/jpeg", f"{title}: {view.caption}" if title else view.caption)
 
 
-def draw(view: View, image: Volume, labels: Volume, boxes: Sequence[Box] = ()) -> Image.Image:
+def draw(view: SliceGrid, image: Volume, labels: Volume, boxes: Sequence[Box] = ()) -> Image.Image:
     """Draw a view to scale: strokes opaque, regions tinted and outlined, and boxes as frames.
 
     Args:
@@ -75,7 +76,7 @@ def draw(view: View, image: Volume, labels: Volume, boxes: Sequence[Box] = ()) -
     return canvas
 
 
-def cut(view: View, volume: Volume, *, order: int = 0) -> np.ndarray:
+def cut(view: SliceGrid, volume: Volume, *, order: int = 0) -> np.ndarray:
     """Return the `(rows, columns)` of a view from `(X, Y, Z)` values, by a spline of that order."""
     transform, shape = voxel_transform(view.grid, volume.grid), view.grid.shape
     plane = ndimage.affine_transform(volume.data, transform, output_shape=shape, order=order, mode="nearest")

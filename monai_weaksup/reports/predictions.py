@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup.data.cases import BACKGROUND
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.inference.flags import measure_volumes
 from monai_weaksup.io import Volume
 from monai_weaksup.io.receipts import Output, folder_lock
+from monai_weaksup.plan import BACKGROUND, Plan
 from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.pages import read_page, write_page
 from monai_weaksup.reports.pictures import cut, take_picture
@@ -51,8 +50,8 @@ class PredictionReport:
         self._pictures = Album()
         table = self._read_table()
         # Colours follow the table's columns, which may start with the classes of another model.
-        names = list(dict.fromkeys([BACKGROUND, *table.classes, *plan.class_names[1:]]))
-        self._channels = [names.index(name) for name in plan.class_names[1:]]
+        names = list(dict.fromkeys([BACKGROUND, *table.classes, *plan.classes.names[1:]]))
+        self._channels = [names.index(name) for name in plan.classes.names[1:]]
         self._found_rows = {row["file"]: row for row in table.rows if table.volumes_in(row)}
         self._found_pictures = set(self._read_pictures())
 
@@ -89,7 +88,7 @@ class PredictionReport:
         self.put(Row(case, mask.path.name, measure_volumes(labels, self.plan), " ".join(flags), adaptation))
         (view,) = choose_views(labels)
         values = cut(view, labels)[..., None]
-        plane = np.select([values == value for value in self.plan.class_values[1:]], self._channels)
+        plane = np.select([values == value for value in self.plan.classes.values[1:]], self._channels)
         self._pictures[_picture_key(mask)] = take_picture(view, image, Volume(plane, view.grid.affine))
 
     def put(self, row: Row) -> None:
@@ -168,7 +167,7 @@ class PredictionReport:
             table.save()
 
     def _read_table(self) -> VolumeTable:
-        return VolumeTable(self.folder / VOLUMES, self.plan.class_names[1:])
+        return VolumeTable(self.folder / VOLUMES, self.plan.classes.names[1:])
 
     def _read_pictures(self) -> Album:
         return read_page(self._page if self._page.exists() else self._withdrawn_page, subject=_SUBJECT)

@@ -9,16 +9,17 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import io_orientation
 
-from monai_weaksup.data.cases import UNLABELLED, Box
+from monai_weaksup.data.cases import Box
 from monai_weaksup.data.placement import corners_in, slice_axis
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.plan import UNLABELLED
 
 _MARGIN = 0.1  # Around the labels, as a share of their width.
 _LEAST_SHOWN = 0.45  # Of the scan's width, so that a small structure keeps its surroundings.
 
 
 @dataclass(frozen=True)
-class View:
+class SliceGrid:
     """Part of one slice, upright: the subject's right, front and top point right or up.
 
     Attributes:
@@ -32,7 +33,7 @@ class View:
 
 def choose_views(
     labels: Volume, boxes: Sequence[Box] = (), *, count: int = 1, include: np.ndarray | None = None
-) -> list[View]:
+) -> list[SliceGrid]:
     """Return up to `count` slices, spread over the foreground, and cropped to what is marked.
 
     Strokes are shown in the plane that they were drawn in. Without any mark, it is the middle slice.
@@ -84,7 +85,7 @@ def _crop(points: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     return start, start + size
 
 
-def _upright(grid: Grid, axis: int, index: int, start: np.ndarray, stop: np.ndarray) -> View:
+def _upright(grid: Grid, axis: int, index: int, start: np.ndarray, stop: np.ndarray) -> SliceGrid:
     world_axis, sign = io_orientation(grid.affine).astype(int).T
     across, up = sorted({0, 1, 2} - {axis}, key=lambda other: world_axis[other])
     steps = np.eye(3)[:, [up, across, axis]] * [-sign[up], sign[across], 1]
@@ -93,4 +94,4 @@ def _upright(grid: Grid, axis: int, index: int, start: np.ndarray, stop: np.ndar
     affine = from_matvec(grid.affine[:3, :3] @ steps, apply_affine(grid.affine, first))
     shape = (int(stop[up] - start[up]), int(stop[across] - start[across]), 1)
     turn = f"{'RAS'[world_axis[up]]}↑ {'RAS'[world_axis[across]]}→"
-    return View(Grid(shape, affine), f"slice {index} of axis {axis}, {turn}")
+    return SliceGrid(Grid(shape, affine), f"slice {index} of axis {axis}, {turn}")

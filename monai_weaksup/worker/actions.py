@@ -9,10 +9,10 @@ from typing import Any
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.foreign import declared_channels
-from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_grid, write_labels
+from monai_weaksup.plan import BACKGROUND
 from monai_weaksup.reports.colours import channel_colour
 from monai_weaksup.worker.dataset_folder import add_case
 from monai_weaksup.worker.models import WarmModel, warm_model
@@ -28,7 +28,7 @@ def classes(*, model: str | None) -> Iterator[Message]:
     if model is not None:
         yield {"stage": "Loading the model"}
         # The warm model stays, since these strokes are about to correct its prediction.
-        names[1:] = Model(model, device="cpu").plan.class_names[1:]
+        names[1:] = Model(model, device="cpu").plan.classes.names[1:]
     yield {"result": {"classes": [(name, channel_colour(channel)) for channel, name in enumerate(names)]}}
 
 
@@ -43,7 +43,7 @@ def segment(*, image: str, model: str, adapt: bool, out: str) -> Iterator[Messag
     )
     yield _predicting(adapt)
     prediction = loaded.predict(scan)
-    names = dict(zip(loaded.plan.class_values, loaded.plan.class_names, strict=True))
+    names = dict(zip(loaded.plan.classes.values, loaded.plan.classes.names, strict=True))
     write_labels(Path(out), as_volume(prediction["pred"][0]), like=scan, names=names)
     yield _outcome(prediction)
 

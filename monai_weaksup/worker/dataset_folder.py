@@ -15,7 +15,7 @@ import yaml
 from pydantic import ValidationError
 
 from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.cases import BACKGROUND, AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.dataset_schema import DatasetFile
 from monai_weaksup.data.lone_strokes import read_palette
@@ -24,6 +24,7 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_image, scan_name
 from monai_weaksup.io.formats import list_folder
 from monai_weaksup.io.receipts import RECEIPTS, folder_lock
+from monai_weaksup.plan import BACKGROUND, LabelSpace
 from monai_weaksup.worker.server import NeedsConsentError
 
 _DATASET_FILE = "dataset.yaml"
@@ -140,7 +141,7 @@ def _require_trainable(image: Path, strokes: Path, classes: Mapping[str, int]) -
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(f"{strokes} cannot be trained on: {cause}.") from error
-    channels = Classes((BACKGROUND, *content.foreground), (0, *content.foreground.values()))
+    channels = LabelSpace((BACKGROUND, *content.foreground), (0, *content.foreground.values()))
     read_annotation(Case("", image, (AnnotationSource(strokes, 0),)), channels, read_image(image).grid)
 
 

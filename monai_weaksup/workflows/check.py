@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from monai_weaksup.data import Capacity, Case, DatasetSpec, Plan, load_dataset, make_plan
+from monai_weaksup.data import Capacity, Case, DatasetSpec, load_dataset, make_plan
 from monai_weaksup.data.audit import Audit, audit_dataset
 from monai_weaksup.data.case_facts import Content
 from monai_weaksup.data.dataset_file import FILE_NAMES
@@ -20,6 +20,7 @@ from monai_weaksup.data.draft import Ask, write_draft
 from monai_weaksup.data.planning import DEFAULT_MINUTES
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.plan import Plan
 from monai_weaksup.reports.pages import read_page, write_page
 from monai_weaksup.reports.pictures import Picture, take_picture
 from monai_weaksup.reports.views import choose_views

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 
 from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.cases import AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.completion import complete_strokes
 from monai_weaksup.data.lone_strokes import Palette, read_palette
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_image, require_writable, scan_name, write_labels
 from monai_weaksup.io.receipts import Output, folder_lock
 from monai_weaksup.ops import random_walker
+from monai_weaksup.plan import LabelSpace
 from monai_weaksup.reports.volume_table import VOLUMES, Row, VolumeTable
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def _correct(
     background: int | None,
     model: Model | Path | str,
     device: str | torch.device | None,
-) -> tuple[Classes, np.ndarray]:
+) -> tuple[LabelSpace, np.ndarray]:
     """Return a model's classes, and its prediction of their channels as the strokes correct it."""
     from monai_weaksup.bundle import Model  # Importing MONAI takes longer than completing a scan.
 
@@ -125,7 +126,7 @@ def _correct(
             raise InputError(
                 f"{taken.pop()} is a class of {loaded.root}, so it cannot mean background or unpainted."
             )
-    classes = Classes(names, values, background)
+    classes = LabelSpace(names, values, background)
     seeds = read_annotation(case, classes, scan.grid)
     prediction = loaded.predict(case.image)
     for flag in prediction["flags"]:

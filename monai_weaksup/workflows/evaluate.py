@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.ignore_values import find_ignore_values
 from monai_weaksup.data.label_mapping import map_labels
 from monai_weaksup.data.masks import name_classes, number_segments, read_mask
@@ -19,6 +18,7 @@ from monai_weaksup.data.overlaps import Overlaps, find_overlaps, restore_covered
 from monai_weaksup.data.placement import align, bounding_box, crop_grid, extend_grid
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume, find_masks, match_name, read_segmentation, scan_name
+from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.workflows.evaluation import Evaluation
 
 

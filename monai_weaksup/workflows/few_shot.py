@@ -13,10 +13,9 @@ from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.destination import check_destination, delivering
 from monai_weaksup.bundle.few_shot import save_few_shot
 from monai_weaksup.bundle.files import check_format
-from monai_weaksup.data import DatasetSpec, Plan, load_dataset
+from monai_weaksup.data import DatasetSpec, load_dataset
 from monai_weaksup.data.inheritance import match_channels, with_windows_of
 from monai_weaksup.data.missing_classes import undrawn_classes
-from monai_weaksup.data.plan import TrainingRanges, is_thick, stored_spacing
 from monai_weaksup.data.ranges import ANY_VOLUME_ML
 from monai_weaksup.data.store import PreparedCase, prepare_case
 from monai_weaksup.data.survey import survey
@@ -25,6 +24,9 @@ from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
 from monai_weaksup.inference.few_shot.fitting import fit_support
 from monai_weaksup.inference.few_shot.inferer import check_method
 from monai_weaksup.inference.few_shot.support import draw_support
+from monai_weaksup.plan import Plan
+from monai_weaksup.plan.measured import TrainingRanges
+from monai_weaksup.plan.preprocessing import is_thick, stored_spacing
 from monai_weaksup.workflows.progress import Progress, silent
 
 _FEWEST_VOXELS_ACROSS = 8
@@ -82,11 +84,13 @@ def few_shot(
     network = PrototypeNetwork(backbone, len(dataset.classes)).to(source.device).eval()
     fit_support(network, draw_support(network, plan, prepared(), len(cases)))
     for name, bounds in plan.volume_priors.items():
-        network.volume_ml[plan.class_names.index(name) - 1] = torch.tensor(bounds)
+        network.volume_ml[plan.classes.names.index(name) - 1] = torch.tensor(bounds)
     expected_ml = (network.volume_ml.cpu().numpy() * [1 / _UNEXPECTED_FACTOR, _UNEXPECTED_FACTOR]).clip(
         *ANY_VOLUME_ML
     )
-    plan = replace(plan, ranges=plan.ranges and plan.ranges | {"volume_ml": expected_ml.tolist()})
+    plan = replace(
+        plan, ranges=plan.measured.ranges and plan.measured.ranges | {"volume_ml": expected_ml.tolist()}
+    )
     with delivering(out, overwrite, source=source.root):
         save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
     return plan
@@ -95,10 +99,10 @@ def few_shot(
 def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
     """Prepare scans as the network is used to, unless their slices differ or the classes are too small."""
     facts = survey(dataset)
-    if is_thick(facts.spacing) != source.thick_slices or (
-        facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.spacing)
+    if is_thick(facts.spacing) != source.preprocessing.thick_slices or (
+        facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.preprocessing.spacing)
     ):
-        source = replace(source, axes=facts.axes, spacing=stored_spacing(facts.spacing))
+        source = source.with_preprocessing(axes=facts.axes, spacing=stored_spacing(facts.spacing))
     ranges = TrainingRanges(  # A few scans show no spread, so only the volumes are compared, loosely.
         extent_mm=float(f"{facts.extent_mm.max():.2g}"),
         intensities=[],

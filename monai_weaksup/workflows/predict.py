@@ -105,7 +105,9 @@ def _find_outputs(
     paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
     written: dict[Path, Path] = {}
     rejected: dict[Path, InputError] = {}
-    for scan in find_scans(paths, channels=batch.model.plan.channel_endings, reject=rejected.__setitem__):
+    for scan in find_scans(
+        paths, channels=batch.model.plan.preprocessing.channel_endings, reject=rejected.__setitem__
+    ):
         try:
             written[scan] = batch.saver.paths_for(scan, probabilities=batch.probabilities)["pred"]
         except InputError as error:

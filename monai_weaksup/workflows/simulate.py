@@ -11,7 +11,6 @@ from typing import Literal, get_args
 import numpy as np
 import yaml
 
-from monai_weaksup.data.cases import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 from monai_weaksup.data.descriptor_table import write_table
 from monai_weaksup.data.masks import class_boxes, name_classes, read_mask
 from monai_weaksup.data.pairing import evident_channels, find_images, pair_with_image
@@ -31,6 +30,7 @@ from monai_weaksup.io import (
     write_volume,
 )
 from monai_weaksup.io.receipts import Output
+from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 
 Kind = Literal["scribbles", "points", "boxes", "descriptors"]
 _TABLE = "descriptors.csv"

@@ -12,7 +12,7 @@ import torch
 from nibabel.affines import apply_affine
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.data import Case, Classes, load_dataset
+from monai_weaksup.data import Case, load_dataset
 from monai_weaksup.data.annotations import read_annotation, read_case_image
 from monai_weaksup.data.dataset_file import FILE_NAMES
 from monai_weaksup.data.patients import with_patients
@@ -22,6 +22,7 @@ from monai_weaksup.inference.doubt import Spot, find_spots, measure_doubt
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import Volume, channel_paths, find_scans, read_grid, scan_name, write_points
 from monai_weaksup.io.receipts import Output
+from monai_weaksup.plan import LabelSpace
 from monai_weaksup.workflows.progress import Progress, silent
 
 
@@ -89,7 +90,7 @@ def suggest(
             raise InputError("Markups show where a model is unsure, so --out needs --model.")
         return _most_typical(_read_cases(paths, None)[0], count, progress)
     loaded = Model(model, device=device, probabilities=True)
-    cases, classes = _read_cases(paths, loaded.plan.channel_endings)
+    cases, classes = _read_cases(paths, loaded.plan.preprocessing.channel_endings)
     cases = _require_some([c for c in cases if all(s.unlabelled is not None for s in c.annotations)])
     if out is None:
         return _most_doubted(cases, classes, loaded, slices, progress)[:count]
@@ -98,7 +99,9 @@ def suggest(
     return [_with_markups(each, outputs[each.case]) for each in suggestions]
 
 
-def _read_cases(paths: Sequence[Path], channels: Sequence[str] | None) -> tuple[list[Case], Classes | None]:
+def _read_cases(
+    paths: Sequence[Path], channels: Sequence[str] | None
+) -> tuple[list[Case], LabelSpace | None]:
     """Return the cases of a dataset file with its classes, or else a case for each scan."""
     if not any(map(_is_dataset, paths)):
         cases = [
@@ -161,7 +164,7 @@ def _most_typical(candidates: Sequence[Case], count: int, progress: Progress) ->
 
 
 def _most_doubted(
-    cases: Sequence[Case], classes: Classes | None, model: Model, slices: int, progress: Progress
+    cases: Sequence[Case], classes: LabelSpace | None, model: Model, slices: int, progress: Progress
 ) -> list[Suggestion]:
     """Rank the cases that leave any doubt: each patient's most doubted one, then their second, and so on."""
 
@@ -172,7 +175,7 @@ def _most_doubted(
     for case, probabilities in _usable(cases, predict, "Predicting", progress):
         painted = None if classes is None else read_annotation(case, classes, probabilities.grid) >= 0
         doubt = measure_doubt(probabilities, painted)
-        if spots := find_spots(doubt, probabilities, model.plan.class_names, slices):
+        if spots := find_spots(doubt, probabilities, model.plan.classes.names, slices):
             scored.append((float(doubt.sum()), case, tuple(spots)))
     turns, ranked = Counter[str](), []
     for total, case, its_spots in sorted(scored, key=lambda item: -item[0]):

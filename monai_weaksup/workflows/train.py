@@ -8,7 +8,6 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,6 @@ from monai_weaksup.bundle.training import sole_training
 from monai_weaksup.data import (
     Capacity,
     DatasetSpec,
-    Plan,
     TrainingBatches,
     load_dataset,
     make_plan,
@@ -47,6 +45,7 @@ from monai_weaksup.engines.methods.catalogue import Ancestor
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.devices import choose_device
+from monai_weaksup.plan import Plan
 from monai_weaksup.workflows.budget import check_budget, steps_until
 from monai_weaksup.workflows.check import check_before_training
 from monai_weaksup.workflows.independence import TRAINED_SCANS, describe_independence
@@ -167,12 +166,13 @@ def _fit(
     if deadline is not None:
         trial = _open(run.bundle, plan, options | {"train#handlers": [], "run_dir": run.bundle.parent})
         steps = steps_until(deadline, trial.trainer, batches.period, partial(reporting_seconds, audit, plan))
-        plan = batches.plan = replace(plan, steps=steps)
+        plan = batches.plan = plan.with_schedule(steps=steps)
     run.begin(plan)
 
     workflow = _open(run.bundle, plan, options)
     workflow.trainer.add_event_handler(
-        Events.ITERATION_COMPLETED, lambda trainer: progress("Training", trainer.state.iteration, plan.steps)
+        Events.ITERATION_COMPLETED,
+        lambda trainer: progress("Training", trainer.state.iteration, plan.schedule.steps),
     )
     history = workflow.trainer.remembered["history"] = TermHistory()
     history.attach(workflow.trainer)

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 
 from monai_weaksup.bundle import Model, run_folder
-from monai_weaksup.data import Case, DatasetSpec, Plan
+from monai_weaksup.data import Case, DatasetSpec
 from monai_weaksup.data.audit import Audit
 from monai_weaksup.data.layout import Layout
-from monai_weaksup.data.method_choice import FINDS_SUSPECTS
 from monai_weaksup.data.missing_classes import undrawn_classes
 from monai_weaksup.data.raters import learn_raters
 from monai_weaksup.data.suspects import FEWEST_CASES
@@ -23,6 +22,8 @@ from monai_weaksup.engines.methods.dividemix import SUSPECTS
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, atomic_path
 from monai_weaksup.io.tables import read_table
+from monai_weaksup.plan import Plan
+from monai_weaksup.plan.schedule import FINDS_SUSPECTS
 from monai_weaksup.reports.curves import plot_curve
 from monai_weaksup.reports.pages import write_page
 from monai_weaksup.workflows.progress import Progress
@@ -70,7 +71,7 @@ def write_training_report(
         progress: Told of each validation case.
     """
     model, folder, scored = Model(root, device=device), run_folder(root), bool(dataset.validation)
-    cases = dataset.validation or _examples(audit, model.plan, history.seconds / model.plan.steps)
+    cases = dataset.validation or _examples(audit, model.plan, history.seconds / model.plan.schedule.steps)
     undrawn = undrawn_classes(cases, dataset.classes, dataset.cases)
     outcomes, failures = [], []
     for done, case in enumerate(cases, start=1):
@@ -85,7 +86,7 @@ def write_training_report(
 
     validation = Validation(outcomes, dataset.classes.names, independence)
     (folder / SCORES).unlink(missing_ok=True)  # It would be an earlier model's.
-    if FINDS_SUSPECTS.isdisjoint(model.plan.methods):
+    if FINDS_SUSPECTS.isdisjoint(model.plan.schedule.methods):
         (folder / SUSPECTS).unlink(missing_ok=True)  # So would this.
     if scored:
         with atomic_path(folder / SCORES) as temporary:
@@ -147,5 +148,7 @@ def _examples(audit: Audit, plan: Plan, step_seconds: float) -> list[Case]:
 
 def _cost(grid: Grid, plan: Plan, step_seconds: float) -> float:
     """Estimate the seconds that it takes to predict and draw one scan."""
-    steps = math.prod(Layout.of(grid, plan).shape) / (plan.batch_size * math.prod(plan.patch_size))
+    steps = math.prod(Layout.of(grid, plan).shape) / (
+        plan.schedule.batch_size * math.prod(plan.schedule.patch_size)
+    )
     return _CASE_SECONDS + _SECONDS_PER_VOXEL * math.prod(grid.shape) + _FORWARD_SHARE * steps * step_seconds

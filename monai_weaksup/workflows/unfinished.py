@@ -13,10 +13,11 @@ import torch
 from monai_weaksup.bundle import run_folder
 from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.bundle.training import unfinished_folder
-from monai_weaksup.data import DatasetSpec, Plan
+from monai_weaksup.data import DatasetSpec
 from monai_weaksup.engines.checkpoints import write_tensors
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.io import atomic_path
+from monai_weaksup.plan import Plan, read_plan
 
 _BUNDLE_FOLDERS = ("configs", "docs", "models")
 
@@ -47,7 +48,7 @@ class UnfinishedRun:
     @property
     def plan(self) -> Plan | None:
         """The plan that an earlier call began to follow."""
-        return Plan(**json.loads(self._plan.read_bytes())) if self._plan.exists() else None
+        return read_plan(**json.loads(self._plan.read_bytes())) if self._plan.exists() else None
 
     @property
     def is_displacing(self) -> bool:

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.data import UNLABELLED, Case, Classes
+from monai_weaksup.data import Case
 from monai_weaksup.data.annotations import read_annotation, read_boxes
 from monai_weaksup.data.metrics import Score, score_masks
 from monai_weaksup.inference.flags import measure_volumes
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import Volume
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 from monai_weaksup.reports.pictures import Picture, take_picture
 from monai_weaksup.reports.views import choose_views
 from monai_weaksup.workflows.evaluation import Evaluation
@@ -98,7 +99,7 @@ class Validation:
 
 
 def try_case(
-    model: Model, case: Case, classes: Classes, *, scored: bool, undrawn: Collection[int] = ()
+    model: Model, case: Case, classes: LabelSpace, *, scored: bool, undrawn: Collection[int] = ()
 ) -> Outcome:
     """Predict a case, draw it beside its annotation, and compare the two if it is to be `scored`.
 
@@ -126,7 +127,7 @@ def try_case(
 
 
 def _compare(
-    predicted: Volume, annotated: np.ndarray, classes: Classes
+    predicted: Volume, annotated: np.ndarray, classes: LabelSpace
 ) -> tuple[dict[str, Score], dict[str, float]]:
     painted = annotated != UNLABELLED
     if painted.all():

@@ -45,7 +45,7 @@ def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantom
     trained = (bundle / "models").exists()
     run(bundle, "train", dataset_file=phantoms / "dense.yaml", steps=3, overwrite=trained)
     bundle = bundle.rename(tmp_path / "elsewhere")
-    assert Model(bundle).plan.steps == 3
+    assert Model(bundle).plan.schedule.steps == 3
     run(bundle, "inference", dataset_dir=phantoms / "images", output_dir=tmp_path / "theirs", device="cpu")
     for ours in predict(bundle, phantoms / "images", out=tmp_path / "ours", device="cpu"):
         np.testing.assert_array_equal(

@@ -46,7 +46,7 @@ def scans(phantoms, tmp_path):
 def test_we_predict_what_the_bundle_itself_predicts(zoo_bundle, scans, tmp_path):
     run_their_way(zoo_bundle, scans, tmp_path / "theirs")
     assert_same(predict(zoo_bundle, scans, out=tmp_path / "ours"), tmp_path / "theirs")
-    assert list(Model(zoo_bundle).plan.class_names) == ["background", "body", "tail"]
+    assert list(Model(zoo_bundle).plan.classes.names) == ["background", "body", "tail"]
 
 
 def test_our_inferer_drops_into_its_config(zoo_bundle, scans, tmp_path):

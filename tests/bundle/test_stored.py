@@ -31,7 +31,7 @@ def test_a_stored_bundle_still_segments(stored, tmp_path):
 def test_a_stored_bundle_still_trains(stored, phantoms):
     options = {"dataset_file": phantoms / "dense.yaml", "steps": 2, "overwrite": True}
     run(config_file=str(stored / "configs" / "train.json"), logging_file=False, bundle_root=stored, **options)
-    assert Model(stored).plan.steps == 2
+    assert Model(stored).plan.schedule.steps == 2
 
 
 def test_the_next_format_is_refused_by_name(stored, phantoms, tmp_path):

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -7,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup import InputError
-from monai_weaksup.data import Plan, TrainingBatches, load_dataset, make_plan, store
+from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, store
 from monai_weaksup.data.augmentation import random_pose
+from plans import plan_with
 
 
 def sparse_case(foreground=(1,)):
@@ -21,7 +20,7 @@ def sparse_case(foreground=(1,)):
 
 def batches_of(path, **changes):
     dataset = load_dataset(path)
-    plan = replace(make_plan(dataset, steps=40), patch_size=[8, 8, 8], **changes)
+    plan = plan_with(make_plan(dataset, steps=40), patch_size=[8, 8, 8], **changes)
     return TrainingBatches(dataset.cases, dataset.classes, plan, path.parent / "cache")
 
 
@@ -73,6 +72,6 @@ def test_a_class_that_no_case_marks_is_refused(make_dataset, erased, message):
 
 @given(st.integers(0, 999))
 def test_poses_never_mirror_and_leave_thick_slices_in_their_planes(seed):
-    thin, thick = (random_pose(np.random.default_rng(seed), Plan(spacing=(z, 1, 1))) for z in (1.5, 8))
+    thin, thick = (random_pose(np.random.default_rng(seed), plan_with(spacing=(z, 1, 1))) for z in (1.5, 8))
     assert min(np.linalg.det(thin), np.linalg.det(thick)) > 0
     np.testing.assert_allclose([thick[0], thick[:, 0]], [[1, 0, 0]] * 2, atol=1e-12)

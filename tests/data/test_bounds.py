@@ -6,10 +6,10 @@ import pytest
 from monai_weaksup import InputError
 from monai_weaksup.data import load_dataset
 from monai_weaksup.data.bounds import range_of
-from monai_weaksup.data.cases import Classes
 from monai_weaksup.data.descriptor_table import read_table, write_table
+from monai_weaksup.plan import LabelSpace
 
-CLASSES = Classes(("background", "liver", "=cyst"), (0, 1, 2))
+CLASSES = LabelSpace(("background", "liver", "=cyst"), (0, 1, 2))
 CLEAN = "case,class,volume_ml\n007,liver,1500.5\n"
 
 

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -12,6 +10,7 @@ from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, views
 from monai_weaksup.data.bounds import range_of
 from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
 from monai_weaksup.losses import BoxLoss, ConstraintLoss, Context
+from plans import plan_with
 
 SHAPE = (44, 48, 40)
 OBLIQUE = from_matvec(Rotation.from_rotvec([0.2, -0.3, 1.4]).as_matrix() * [1, -1, 1], [30, -80, 12])
@@ -35,7 +34,7 @@ def seeds():
 
 def prepared(path, **changes):
     dataset = load_dataset(path)
-    plan = replace(make_plan(dataset, steps=48), **changes)
+    plan = plan_with(make_plan(dataset, steps=48), **changes)
     batches = TrainingBatches(dataset.cases, dataset.classes, plan, path.parent / "cache")
     batches.prepare()
     return batches
@@ -164,7 +163,7 @@ def test_the_ct_window_holds_a_small_boxed_class_beside_strokes(make_dataset, tm
     image = np.array([-900, 60, -600])[TRUTH]
     path = make_dataset([(image, scribbles())], OBLIQUE, "{background: 0, a: 1, b: 2}", "modality: ct")
     add_box(tmp_path, "b", (16, 31, 10), (13, 13, 17))
-    low, high = make_plan(load_dataset(path)).ct_window
+    low, high = make_plan(load_dataset(path)).preprocessing.channels[0].window
     assert low < -600 < 60 < high
 
 

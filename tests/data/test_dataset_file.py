@@ -1,8 +1,9 @@
 import pytest
 
-from monai_weaksup.data.cases import UNLABELLED, AnnotationSource, Classes
+from monai_weaksup.data.cases import AnnotationSource
 from monai_weaksup.data.dataset_file import load_dataset
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 TEXT = """\
 images: images
@@ -27,7 +28,7 @@ def load(tmp_path):
 
 def test_classes_cases_and_priors_are_read(load, tmp_path):
     spec = load(TEXT + "modality: CT\npriors:\n  body: {volume_ml: [1, 2.5e1]}")
-    assert spec.classes == Classes(("background", "body", "tail"), (0, 1, 7), painted_background=3)
+    assert spec.classes == LabelSpace(("background", "body", "tail"), (0, 1, 7), painted_background=3)
     assert [case.name for case in spec.cases] == ["a1", "a10", "b"]
     strokes = AnnotationSource(tmp_path / "strokes/a1_drawn.nii.gz", 0)
     assert [case.annotations for case in spec.cases] == [(strokes,), (), ()]

@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup import InputError
-from monai_weaksup.data import Plan, load_dataset, make_plan
+from monai_weaksup.data import load_dataset, make_plan
 from monai_weaksup.data.inheritance import inherit_plan
 from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.io import Volume, write_volume
+from monai_weaksup.plan import Plan
+from plans import plan_with
 
 SHAPE = (20, 20, 12)
 ORGAN = np.s_[7:13, 7:13, 4:8]
@@ -59,7 +61,7 @@ def test_padding_that_another_program_blended_in_is_ignored_too():
 
 def test_one_ct_without_air_leaves_the_set_ct(make_dataset):
     plan = make_plan(load_dataset(make_dataset([(ct(air=index > 0), mask()) for index in range(4)])))
-    assert plan.normalisation[0]["modality"] == "ct"
+    assert plan.preprocessing.channels[0].modality == "ct"
 
 
 def test_padded_mr_is_not_taken_for_ct(make_dataset):
@@ -71,7 +73,7 @@ def test_padded_mr_is_not_taken_for_ct(make_dataset):
 def test_the_window_holds_a_class_of_one_case_in_twenty(make_dataset):
     pairs = [(ct(900), mask(2)) if index == 10 else (ct(), mask()) for index in range(20)]
     plan = make_plan(load_dataset(make_dataset(pairs, classes="{background: 0, a: 1, b: 2}")))
-    low, high = plan.normalisation[0]["window"]
+    low, high = plan.preprocessing.channels[0].window
     assert low < 120
     assert high > 930
 
@@ -94,7 +96,7 @@ def pet_ct(tmp_path):
 @pytest.mark.parametrize("extra", ["", "modality: ct", "modality: [pet, ct]"])
 def test_pet_beside_ct_keeps_its_contrast(pet_ct, extra):
     plan, scan = pet_ct(["_pet", "_ct"], extra)
-    assert [scale["window"] for scale in plan.normalisation] == [None, pytest.approx([-50, 350], abs=5)]
+    assert [scale.window for scale in plan.preprocessing.channels] == [None, pytest.approx([-50, 350], abs=5)]
     for channel in prepared(scan, plan):
         assert channel[ORGAN].median() - channel.median() > 1
 
@@ -109,11 +111,16 @@ def test_an_earlier_model_gets_its_channels_in_its_own_order(pet_ct, role):
     (earlier, its_scan), (own, scan) = pet_ct(["_ct", "_pet"]), pet_ct(["_pet", "_ct"])
     plan = inherit_plan(own, **{role: earlier})
     torch.testing.assert_close(prepared(scan, plan), prepared(its_scan, earlier))
-    assert (plan.channel_names, plan.channel_endings) == (["_ct", "_pet"], ["_pet", "_ct"])
+    assert (plan.preprocessing.channel_names, plan.preprocessing.channel_endings) == (
+        ["_ct", "_pet"],
+        ["_pet", "_ct"],
+    )
 
 
 def test_channels_of_other_names_suit_fine_tuning_but_no_teacher():
-    earlier, own = (Plan(channels=2, channel_endings=ends) for ends in (["_T1", "_t2"], ["_flair", "-t1"]))
+    earlier, own = (
+        plan_with(channels=2, channel_endings=ends) for ends in (["_T1", "_t2"], ["_flair", "-t1"])
+    )
     with pytest.warns(UserWarning, match="paired in this order"):
         assert inherit_plan(own, source=earlier).channel_names == ["-t1", "_flair"]
     with pytest.raises(InputError, match="takes the channels _T1, _t2, but the scans have _flair, -t1"):
@@ -123,4 +130,6 @@ def test_channels_of_other_names_suit_fine_tuning_but_no_teacher():
 def test_a_plan_of_format_1_keeps_its_one_window():
     image = np.stack([ct(), ct(900)])
     expected = np.clip((image - 100) / 100, -3, 3)
-    np.testing.assert_allclose(prepared(image, Plan(channels=2, ct_window=[-100, 300])), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        prepared(image, plan_with(channels=2, window=[-100, 300])), expected, atol=1e-6
+    )

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data import label_mapping
-from monai_weaksup.data.annotations import UNLABELLED, map_labels
+from monai_weaksup.data.annotations import map_labels, resample
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.plan import UNLABELLED
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 factors = st.tuples(*[st.sampled_from([0.25, 0.5, 0.8, 1, 1.5, 2, 3])] * 3)
@@ -97,7 +97,7 @@ def test_the_slab_size_does_not_matter(rng, share, factor):
     grid = respaced(volume.grid, factor)
     expected = map_labels(volume, grid)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(label_mapping, "_SLAB_VOXELS", 1)
+        patch.setattr(resample, "_SLAB_VOXELS", 1)
         np.testing.assert_array_equal(map_labels(volume, grid), expected)
 
 

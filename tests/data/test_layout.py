@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data import Plan
 from monai_weaksup.data.layout import Layout
 from monai_weaksup.io import Grid
+from monai_weaksup.plan import Plan
+from plans import plan_with
 
 orientations = st.builds(
     lambda order, signs: np.column_stack([order, signs]),
@@ -27,7 +28,7 @@ def world_coordinates(grid):
 
 @given(st.integers(0, 999), orientations, st.sampled_from([(1, 1, 1), (6, 1, 1)]))
 def test_the_network_sees_the_same_however_a_scan_is_stored(seed, orientation, spacing):
-    plan = Plan(axes="SRA", spacing=spacing)
+    plan = plan_with(axes="SRA", spacing=spacing)
     scan = nib.Nifti1Image(
         np.random.default_rng(seed).random((9, 8, 4), np.float32), oblique(seed, (1.4, 1.2, 5))
     )
@@ -52,5 +53,5 @@ def test_values_stay_where_they_are_in_the_world(seed):
 
 @given(st.integers(0, 999))
 def test_thick_slices_come_first_and_are_not_blended_at_any_angle(seed):
-    layout = Layout.of(Grid((20, 22, 5), oblique(seed, (1, 1, 8))), Plan(axes="SRA", spacing=(10, 1, 1)))
+    layout = Layout.of(Grid((20, 22, 5), oblique(seed, (1, 1, 8))), plan_with(axes="SRA", spacing=(10, 1, 1)))
     assert (layout.order[0], layout.shape[0]) == (2, 5)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -9,6 +7,7 @@ from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.missing_classes import decide_missing, undrawn_classes
 from monai_weaksup.losses import PartialCrossEntropyLoss
 from monai_weaksup.workflows.training_report import find_report
+from plans import plan_with
 
 CLASSES = "{background: 0, liver: 1, aorta: 2, cyst: 3}"
 CYSTS = [(2, 2, 1), (20, 20, 5), (2, 20, 2), (22, 2, 4), (13, 22, 1), (25, 12, 3)]  # Corner and side.
@@ -91,7 +90,7 @@ def test_annotated_slices_may_leave_an_organ_out_too(make_dataset, pairs):
 
 def test_batches_mark_what_is_not_drawn_and_favour_the_cases_that_have_it(make_dataset, pairs, tmp_path):
     spec = load_dataset(make_dataset(pairs, classes=CLASSES))
-    plan = replace(make_plan(spec), patch_size=(4, 4, 4), batch_size=400)
+    plan = plan_with(make_plan(spec), patch_size=(4, 4, 4), batch_size=400)
     batch = TrainingBatches(spec.cases, spec.classes, plan, tmp_path / "cache")[0]
     expected = (batch["case"] >= 3)[:, None] & (torch.arange(4) == 2)
     assert torch.equal(batch["undrawn"], expected)

@@ -3,11 +3,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from monai.networks.nets import DynUNet
 
-from monai_weaksup.data import Capacity, Plan, load_dataset, make_plan, planning
+from monai_weaksup.data import Capacity, load_dataset, make_plan, planning
 from monai_weaksup.data.intensity import normalise
 from monai_weaksup.data.survey import Survey
+from monai_weaksup.plan import Plan
 
 
 def case(shape=(40, 40, 8), air=0.0, organ=60.0):
@@ -20,7 +20,11 @@ def case(shape=(40, 40, 8), air=0.0, organ=60.0):
 def plan_for(phantoms):
     def plan(shape, spacing, capacity, smallest_mm=100):
         facts = Survey(
-            "SRA", np.array(spacing, float), np.multiply(shape, spacing), Plan().normalisation, smallest_mm
+            "SRA",
+            np.array(spacing, float),
+            np.multiply(shape, spacing),
+            Plan().preprocessing.channels,
+            smallest_mm,
         )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(planning, "survey", lambda _: facts)
@@ -31,10 +35,10 @@ def plan_for(phantoms):
 
 def test_a_gpu_gets_a_full_sized_3d_unet(plan_for):
     plan = plan_for((400, 512, 512), (1, 0.8, 0.8), Capacity.of_gpu(memory_gb=24))
-    assert plan.spacing == [1, 0.8, 0.8]
-    assert plan.filters[:5] == [32, 64, 128, 256, 320]
-    assert plan.kernel_sizes == [[3, 3, 3]] * len(plan.filters)
-    assert np.prod(plan.patch_size) == pytest.approx(128**3, rel=0.3)
+    assert plan.preprocessing.spacing == [1, 0.8, 0.8]
+    assert plan.network.arguments["filters"][:5] == [32, 64, 128, 256, 320]
+    assert plan.network.arguments["kernel_size"] == [[3, 3, 3]] * len(plan.network.arguments["filters"])
+    assert np.prod(plan.schedule.patch_size) == pytest.approx(128**3, rel=0.3)
 
 
 def test_a_cpu_coarsens_a_large_scan_only_if_its_structures_are_large(plan_for):
@@ -49,21 +53,26 @@ def test_a_cpu_coarsens_a_large_scan_only_if_its_structures_are_large(plan_for):
 def test_any_scan_gets_a_network_that_takes_its_patch(plan_for, shape, spacing, core_minutes):
     plan = plan_for(shape, spacing, Capacity.of_cpu(core_minutes))
     with torch.device("meta"):
-        network = DynUNet(
-            3, 1, 3, plan.kernel_sizes, plan.strides, plan.strides[1:], plan.filters, norm_name="batch"
+        network = plan.network.build(1, 3)
+        assert network(torch.zeros(2, 1, *plan.schedule.patch_size)).shape == (
+            2,
+            3,
+            *plan.schedule.patch_size,
         )
-        assert network(torch.zeros(2, 1, *plan.patch_size)).shape == (2, 3, *plan.patch_size)
 
 
 def test_a_thin_slab_is_still_pooled_and_convolved_in_its_plane(plan_for):
     plan = plan_for((6, 256, 256), (1, 1, 1), Capacity.of_cpu())
-    assert (plan.kernel_sizes, plan.divisor) == ([[3, 3, 3]] * 5, [1, 16, 16])
+    assert (plan.network.arguments["kernel_size"], plan.network.divisor) == ([[3, 3, 3]] * 5, [1, 16, 16])
 
 
 def test_thick_slices_are_not_mixed_at_full_resolution(make_dataset):
     plan = make_plan(load_dataset(make_dataset([case()], np.diag([1.0, 1, 8, 1]))))
-    assert (plan.axes, plan.spacing) == ("SRA", [8, 1, 1])
-    assert (plan.kernel_sizes[0], plan.strides[1]) == ([1, 3, 3], [1, 2, 2])
+    assert (plan.preprocessing.axes, plan.preprocessing.spacing) == ("SRA", [8, 1, 1])
+    assert (plan.network.arguments["kernel_size"][0], plan.network.arguments["strides"][1]) == (
+        [1, 3, 3],
+        [1, 2, 2],
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +85,10 @@ def test_thick_slices_are_not_mixed_at_full_resolution(make_dataset):
     ],
 )
 def test_ct_is_recognised_and_windowed_around_its_structures(make_dataset, air, extra, window):
-    assert make_plan(load_dataset(make_dataset([case(air=air)], extra=extra))).ct_window == window
+    assert (
+        make_plan(load_dataset(make_dataset([case(air=air)], extra=extra))).preprocessing.channels[0].window
+        == window
+    )
 
 
 @given(st.floats(1e-3, 1e4), st.floats(-100, 100))

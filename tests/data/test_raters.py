@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 
 from monai_weaksup import train
-from monai_weaksup.data import Plan, TrainingBatches, load_dataset
+from monai_weaksup.data import TrainingBatches, load_dataset
 from monai_weaksup.data.annotations import read_annotation
 from monai_weaksup.data.raters import learn_raters
 from monai_weaksup.data.store import CaseStore
 from monai_weaksup.data.warp import cut_patch
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_grid, write_volume
+from plans import plan_with
 
 TRUTH = np.pad(np.ones((8, 8, 8), np.int16), 4)
-PLAN = Plan(class_names=("background", "a"), patch_size=(16, 16, 16), steps=3)
+PLAN = plan_with(class_names=("background", "a"), patch_size=(16, 16, 16), steps=3)
 SOURCES = "[{path: anna, unlabelled: none}, {path: <ben>, unlabelled: none}, {path: cleo, unlabelled: 0}]"
 
 

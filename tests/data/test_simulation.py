@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.measure import label
 
-from monai_weaksup.data.cases import UNLABELLED
 from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.data.simulation import simulate_points, simulate_scribbles
 from monai_weaksup.io import Volume
+from monai_weaksup.plan import UNLABELLED
 
 
 @pytest.mark.parametrize("simulator", [simulate_scribbles, simulate_points])

@@ -5,14 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup import InputError
-from monai_weaksup.data import AnnotationSource, Case, Classes, DatasetSpec
+from monai_weaksup.data import AnnotationSource, Case, DatasetSpec
 from monai_weaksup.data.split import hold_out_patients
+from monai_weaksup.plan import LabelSpace
 
 
 def dataset_of(patients):
     strokes = (AnnotationSource(Path("strokes.nii"), 0),)
     cases = (Case(f"c{index}", Path("c.nii"), strokes, patient=name) for index, name in enumerate(patients))
-    return DatasetSpec(Path("dataset.yaml"), Classes(("background", "a"), (0, 1)), tuple(cases))
+    return DatasetSpec(Path("dataset.yaml"), LabelSpace(("background", "a"), (0, 1)), tuple(cases))
 
 
 @given(st.text("abcdefgh"), st.floats(0.01, 0.99), st.integers(0, 99))

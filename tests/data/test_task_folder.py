@@ -4,9 +4,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from monai_weaksup.data.annotations import UNLABELLED, read_annotation, read_case_image
+from monai_weaksup.data.annotations import read_annotation, read_case_image
 from monai_weaksup.data.dataset_file import load_dataset
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import UNLABELLED
 
 FIRST = np.arange(4, dtype=np.int16).reshape(4, 1, 1)
 CHANNELS = {"0": "T2", "1": "ADC"}

@@ -9,7 +9,7 @@ from ignite.engine import Events
 from torch.utils.data import DataLoader
 
 from monai_weaksup import train
-from monai_weaksup.data import AnnotationSource, Case, Plan, TrainingBatches, load_dataset
+from monai_weaksup.data import AnnotationSource, Case, TrainingBatches, load_dataset
 from monai_weaksup.data.method_choice import MethodChoice
 from monai_weaksup.data.suspects import Suspect
 from monai_weaksup.engines import ObjectiveTrainer, StepSampler
@@ -17,6 +17,7 @@ from monai_weaksup.engines.methods import dividemix
 from monai_weaksup.engines.methods.dividemix import SUSPECTS, DivideMix, SuspectList
 from monai_weaksup.losses import Context, Objective, PartialCrossEntropyLoss
 from monai_weaksup.workflows.training_report import find_report
+from plans import plan_with
 
 TRUTH = np.pad(np.ones((6, 6, 6), int), 5)
 WRONG = {2: np.roll(TRUTH, 4, 0), 7: np.roll(TRUTH, -5, 1)}
@@ -34,7 +35,7 @@ def trainer_on(dataset, steps=80, kinds=(DivideMix,)):
     """Train one voxel's worth of network, on patches that hold a part of each scan."""
     torch.manual_seed(0)
     spec = load_dataset(dataset)
-    plan = Plan(class_names=spec.classes.names, patch_size=(10, 10, 10), batch_size=3, steps=steps)
+    plan = plan_with(class_names=spec.classes.names, patch_size=(10, 10, 10), batch_size=3, steps=steps)
     batches = TrainingBatches(spec.cases, spec.classes, plan, dataset.parent / "cache")
     network = torch.nn.Conv3d(1, 2, 1)
     return ObjectiveTrainer(
@@ -97,7 +98,7 @@ def scored(method, logits, labels, cases):
 def method(make_dataset):
     """Suspects the first class of the second case."""
     spec = load_dataset(make_dataset(pairs({})[:2], classes="{background: 0, a: 1, b: 2}"))
-    plan = Plan(class_names=spec.classes.names, class_values=spec.classes.values)
+    plan = plan_with(class_names=spec.classes.names, class_values=spec.classes.values)
     method = DivideMix(TrainingBatches(spec.cases, spec.classes, plan, "unused"), "unused")
     method.suspect[1, 1] = True
     return method

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
-from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.losses import Objective, PartialCrossEntropyLoss
 from monai_weaksup.ops.devices import fastest_precision
+from plans import plan_with
 
 pytestmark = pytest.mark.skipif(
     fastest_precision(torch.device("cpu")) != "bfloat16",
@@ -18,7 +18,7 @@ def gradient(depth, precision):
     network, image = nn.Conv3d(8, 8, 3, padding=1), torch.randn(3, 8, depth, 32, 40)
     ObjectiveTrainer(
         device="cpu",
-        plan=Plan(steps=1, precision=precision, kernel_sizes=[[3, 3, 3]], strides=[[1, 1, 1]]),
+        plan=plan_with(steps=1, precision=precision, kernel_sizes=[[3, 3, 3]], strides=[[1, 1, 1]]),
         train_data_loader=[{"image": image, "label": image.argmax(1, keepdim=True)}],
         network=network,
         optimizer=torch.optim.SGD(network.parameters(), 0.1),

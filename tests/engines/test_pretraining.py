@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from monai.losses import ContrastiveLoss
-from monai.networks.nets import DynUNet
 
-from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.engines.methods import Inpainting, SimCLR
 from monai_weaksup.losses import Objective, PartialCrossEntropyLoss
+from monai_weaksup.plan import Plan
+from plans import plan_with
 
 
 def test_simclr_scores_pairs_of_views_as_monai_does():
@@ -42,8 +42,8 @@ def test_views_are_made_on_the_patches_device(task):
 @pytest.mark.parametrize("task", [SimCLR, Inpainting])
 def test_the_loss_on_unannotated_scans_moves_the_first_kernels(task):
     """Nothing is labelled and there is no weight decay, so nothing else can move them."""
-    plan = Plan(steps=3, filters=(4, 4, 4))
-    network = DynUNet(3, 1, 2, plan.kernel_sizes, plan.strides, plan.strides[1:], plan.filters)
+    plan = plan_with(steps=3, filters=(4, 4, 4))
+    network = plan.network.build(1, 2)
     kernels = network.input_block.conv1.conv.weight
     before, image = kernels.detach().clone(), torch.rand(2, 1, 16, 16, 16)
     patches = {"guide": image, "mask": torch.ones_like(image, dtype=torch.bool)}
@@ -51,7 +51,7 @@ def test_the_loss_on_unannotated_scans_moves_the_first_kernels(task):
     ObjectiveTrainer(
         device="cpu",
         plan=plan,
-        train_data_loader=[batch] * plan.steps,
+        train_data_loader=[batch] * plan.schedule.steps,
         network=network,
         optimizer=torch.optim.SGD(network.parameters(), 1),
         objective=Objective({"strokes": PartialCrossEntropyLoss()}),

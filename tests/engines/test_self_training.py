@@ -9,7 +9,6 @@ from monai.transforms import CutMix, CutOut, MixUp
 from scipy import ndimage
 from torch import nn
 
-from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.engines.methods import (
     RECIPES,
@@ -23,8 +22,10 @@ from monai_weaksup.engines.methods import (
 )
 from monai_weaksup.engines.methods.perturbations import zoom
 from monai_weaksup.losses import Context, Objective, PartialCrossEntropyLoss
+from monai_weaksup.plan import Plan
+from plans import plan_with
 
-PLAN, THICK = Plan(), Plan(spacing=(8, 1, 1))
+PLAN, THICK = Plan(), plan_with(spacing=(8, 1, 1))
 PERTURBATIONS = [CopyPaste(), Deformation(PLAN), *map(Mixing, (CutMix, CutOut, MixUp))]
 
 
@@ -77,7 +78,7 @@ def test_a_teachers_classes_are_reordered_and_the_rest_is_background():
 
 
 def train_on_background():
-    plan, network = Plan(steps=40), nn.Conv3d(1, 2, 1)
+    plan, network = plan_with(steps=40), nn.Conv3d(1, 2, 1)
     network.bias.data = torch.tensor([9.0, 0])
     image, label = torch.rand(1, 1, 4, 4, 4), torch.zeros(1, 1, 4, 4, 4, dtype=torch.long)
     patches = {"image": image, "guide": image, "mask": image > 0.5}
@@ -104,7 +105,7 @@ def test_pseudo_labels_are_counted_inside_the_scan_and_a_dead_class_is_named():
 @pytest.mark.parametrize("name", RECIPES)
 def test_the_loss_on_unannotated_scans_moves_the_weights_towards_the_teachers_class(name):
     """Nothing is labelled, and there is no weight decay or batch norm, so nothing else can move them."""
-    plan, student, teacher = Plan(steps=4), nn.Conv3d(1, 2, 1), nn.Conv3d(1, 2, 1)
+    plan, student, teacher = plan_with(steps=4), nn.Conv3d(1, 2, 1), nn.Conv3d(1, 2, 1)
     for parameter in (student.weight, student.bias, teacher.weight):
         nn.init.zeros_(parameter)
     teacher.bias.data = torch.tensor([0.0, 9])
@@ -114,7 +115,7 @@ def test_the_loss_on_unannotated_scans_moves_the_weights_towards_the_teachers_cl
     ObjectiveTrainer(
         device="cpu",
         plan=plan,
-        train_data_loader=[batch] * plan.steps,
+        train_data_loader=[batch] * plan.schedule.steps,
         network=student,
         optimizer=torch.optim.SGD(student.parameters(), 1),
         objective=Objective({"strokes": PartialCrossEntropyLoss()}),

@@ -2,9 +2,9 @@ import pytest
 import torch
 from ignite.engine import Events
 
-from monai_weaksup.data import Plan
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.losses import EntropyLoss, Objective
+from plans import plan_with
 
 
 def trainer_on(image, steps, weight=1.0):
@@ -12,7 +12,7 @@ def trainer_on(image, steps, weight=1.0):
     network.weight.data = torch.tensor([0.5, -0.5]).view(2, 1, 1, 1, 1)
     return ObjectiveTrainer(
         device="cpu",
-        plan=Plan(steps=steps),
+        plan=plan_with(steps=steps),
         train_data_loader=[{"image": image}] * steps,
         network=network,
         optimizer=torch.optim.SGD(network.parameters(), lr=0.5),

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from monai.data import MetaTensor
 
-from monai_weaksup.data import Plan
 from monai_weaksup.inference import PrepareImaged, RestoreLabelsd, VolumeInferer
 from monai_weaksup.inference.islands import drop_islands
 from monai_weaksup.io import Grid
+from plans import plan_with
 
 GRID = Grid((30, 6, 6), np.eye(4))
 
@@ -21,13 +21,13 @@ def test_windows_cover_any_volume_within_their_limit(shape):
         return torch.cat([window, -window], 1)
 
     image = torch.randn(1, 1, *shape, generator=torch.Generator().manual_seed(0))
-    logits = VolumeInferer(Plan(patch_size=(8, 8, 8)), window_features=16 * 4096)(image, network)
+    logits = VolumeInferer(plan_with(patch_size=(8, 8, 8)), window_features=16 * 4096)(image, network)
     torch.testing.assert_close(logits, torch.cat([image, -image], 1))
     assert all(np.prod(window) <= 4096 and not np.mod(window, 4).any() for window in windows)
 
 
 def test_probabilities_are_resampled_rather_than_labels_and_classes_keep_their_values():
-    plan = Plan(class_values=(0, 300), spacing=(4, 4, 4))
+    plan = plan_with(class_values=(0, 300), spacing=(4, 4, 4))
     data = PrepareImaged(plan)({"image": MetaTensor(torch.rand(16, 8, 8), affine=np.diag([-1.0, 1, 1, 1]))})
     foreground = torch.tensor([0.99, 0.99, 0.45, 0.01]).view(4, 1, 1).expand(4, 2, 2)
     restored = RestoreLabelsd(plan, probabilities=True)(

@@ -7,7 +7,7 @@ from monai.bundle import run
 
 from monai_weaksup import InputError, predict
 from monai_weaksup.bundle.profiling import profile_training
-from monai_weaksup.data import Plan, TrainingBatches, load_dataset, make_plan
+from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.preparation import prepare_image
 from monai_weaksup.data.ranges import measure_ranges
 from monai_weaksup.data.structures import single_structures
@@ -15,6 +15,7 @@ from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Volume, write_volume
 from monai_weaksup.worker import actions
+from plans import plan_with
 
 AFFINE = np.diag([2.0, 2, 2, 1])
 
@@ -63,7 +64,7 @@ def flags(plan, image, labels):
 
 @pytest.mark.parametrize("has_ranges", [True, False], ids=["format 2", "format 1"])
 def test_a_ct_model_takes_hounsfield_units_only(trained, has_ranges):
-    plan = trained(ct) if has_ranges else Plan(ct_window=[-140, 260], spacing=[2, 2, 2])
+    plan = trained(ct) if has_ranges else plan_with(window=[-140, 260], spacing=[2, 2, 2])
     wrong = [
         ct() + 1024,
         padded(ct() + 1024, -2000),
@@ -124,8 +125,10 @@ def test_what_was_usual_in_training_is_not_flagged(trained):
 
 def test_swapped_channels_are_flagged(trained):
     first, second = trained(mr), trained(lambda seed: 400 - mr(seed))
-    ranges = first.ranges | {"intensities": first.ranges["intensities"] + second.ranges["intensities"]}
-    plan = replace(first, channels=2, normalisation=(), channel_order=(), ranges=ranges)
+    ranges = first.measured.ranges | {
+        "intensities": first.measured.ranges["intensities"] + second.measured.ranges["intensities"]
+    }
+    plan = plan_with(first, channels=2, ranges=ranges)
     assert not flags(plan, np.stack([mr(), 400 - mr()]), ball())
     assert "Are they swapped?" in flags(plan, np.stack([400 - mr(), mr()]), ball())
 
@@ -136,7 +139,7 @@ def test_stored_volumes_follow_each_scans_own_spacing(make_dataset, tmp_path, sl
     mask[7:17, 7:17] = 1
     true_ml = mask.sum() * 5 / 1000
     dataset = load_dataset(make_dataset([(100 * mask, mask)] * 8, np.diag([1.0, 1, 5, 1])))
-    plan = replace(make_plan(dataset), spacing=[plan_mm, 1, 1])
+    plan = plan_with(make_plan(dataset), spacing=[plan_mm, 1, 1])
     batches = TrainingBatches(dataset.cases, dataset.classes, plan, tmp_path / "cache")
     batches.prepare()
     threshold = torch.nn.Conv3d(1, 2, 1)

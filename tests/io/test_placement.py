@@ -9,11 +9,12 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
 from monai_weaksup.data.annotations import read_annotation, read_boxes
-from monai_weaksup.data.cases import AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume, read_grid, read_labels, write_boxes, write_labels, write_points
+from monai_weaksup.plan import LabelSpace
 
-CLASSES = Classes(("background", "organ"), (0, 1))
+CLASSES = LabelSpace(("background", "organ"), (0, 1))
 MASK = np.zeros((14, 12, 10), np.uint8)
 MASK[3:6, 4:9, 2:7] = MASK[6, 4, 6] = 1
 CROP = np.s_[2:9, 3:10, 1:8]

@@ -9,15 +9,16 @@ import slicerio
 from nibabel.affines import apply_affine
 
 from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.cases import AnnotationSource, Case, Classes
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.io import Volume, read_grid, read_image, read_labels, read_markups, read_segmentation
+from monai_weaksup.plan import LabelSpace
 
 SLICERIO = Path(slicerio.__file__).parent / "data"
 FLIP = np.diag([-1, -1, 1, 1])
 
 
 def target(image, annotation, names):
-    classes = Classes(("background", *names), tuple(range(len(names) + 1)))
+    classes = LabelSpace(("background", *names), tuple(range(len(names) + 1)))
     return read_annotation(Case("a", image, (AnnotationSource(annotation, None),)), classes, read_grid(image))
 
 

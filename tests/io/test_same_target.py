@@ -15,11 +15,12 @@ from nibabel.affines import apply_affine, from_matvec
 from pydicom.sr.codedict import codes
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.annotations import UNLABELLED, map_labels, read_annotation
-from monai_weaksup.data.cases import AnnotationSource, Case, Classes
+from monai_weaksup.data.annotations import map_labels, read_annotation
+from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 
-CLASSES = Classes(("background", "left_lung", "lesion"), (0, 1, 7), painted_background=3)
+CLASSES = LabelSpace(("background", "left_lung", "lesion"), (0, 1, 7), painted_background=3)
 SPELLINGS = ("Background", "Left Lung", "LESION ")
 FLIP = np.diag([-1.0, -1, 1, 1])
 

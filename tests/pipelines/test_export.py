@@ -1,7 +1,6 @@
 import json
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -17,6 +16,7 @@ from monai_weaksup import InputError, export
 from monai_weaksup.bundle import Model, exports
 from monai_weaksup.bundle.files import write_plan
 from monai_weaksup.io import read_image
+from plans import plan_with
 
 LOCAL_PATHS = [str(path).encode() for path in (Path(monai.__file__).parent, Path(torch.__file__).parent)]
 
@@ -83,7 +83,7 @@ def test_a_zip_has_the_zoos_layout_a_model_card_and_no_stray_file(model, tmp_pat
 
 def test_the_metadata_names_the_values_that_predictions_hold(model, tmp_path):
     bundle = shutil.copytree(model, tmp_path / "model")
-    write_plan(bundle, replace(Model(model).plan, class_values=[0, 2, 7]))
+    write_plan(bundle, plan_with(Model(model).plan, class_values=[0, 2, 7]))
     outputs = json.loads((bundle / "configs" / "metadata.json").read_bytes())["network_data_format"][
         "outputs"
     ]
@@ -110,7 +110,7 @@ def test_an_export_that_differs_or_would_overwrite_is_not_written(model, tmp_pat
 
 def test_a_sites_corrections_are_not_lost_unsaid(model, tmp_path):
     root = shutil.copytree(model, tmp_path / "model")
-    write_plan(root, replace(Model(root).plan, corrections=["noise"]))
+    write_plan(root, plan_with(Model(root).plan, corrections=["noise"]))
     with pytest.raises(InputError, match=r"\(noise\), which ONNX cannot hold"):
         export(root, out=tmp_path / "model.onnx")
     with pytest.warns(UserWarning, match="Only the inferer"):

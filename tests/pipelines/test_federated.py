@@ -10,9 +10,9 @@ from monai.fl.utils.exchange_object import ExchangeObject
 from monai_weaksup import InputError
 from monai_weaksup.bundle import Model, run_folder, save_trained
 from monai_weaksup.bundle.files import copy_template, write_plan
-from monai_weaksup.data import Plan
+from plans import plan_with
 
-PLAN = Plan(
+PLAN = plan_with(
     class_names=["background", "body", "tail"], class_values=[0, 1, 2], patch_size=[8] * 3, filters=[4] * 3
 )
 

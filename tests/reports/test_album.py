@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monai_weaksup.data import Plan
 from monai_weaksup.io import Volume
 from monai_weaksup.io.receipts import Output
+from monai_weaksup.plan import Plan
 from monai_weaksup.reports import pages, predictions
 from monai_weaksup.reports.album import Album
 from monai_weaksup.reports.pictures import Picture

@@ -8,9 +8,10 @@ import pytest
 from nibabel.affines import from_matvec
 
 from monai_weaksup import InputError, check, train
-from monai_weaksup.data import Plan, load_dataset, make_plan
+from monai_weaksup.data import load_dataset, make_plan
 from monai_weaksup.data.audit import audit_dataset
 from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
+from plans import plan_with
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def test_all_errors_are_listed_at_once_beside_the_plan_of_the_other_cases(data, 
     assert len(errors) == len(expected)
     assert all(any(words in error for error in errors) for words in expected)
     assert all(error in html.unescape(result.report.read_text("utf-8")) for error in errors)
-    assert result.audit.plan.spacing == [1, 1, 1]
+    assert result.audit.plan.preprocessing.spacing == [1, 1, 1]
 
 
 def test_training_lists_all_errors_however_short_its_budget(data, tmp_path):
@@ -133,7 +134,7 @@ def test_a_point_that_resampling_loses_is_reported(make_dataset):
     strokes = np.full((8, 8, 8), -1)
     strokes[0, :2, :2], strokes[1, 0, 0], strokes[7] = 1, 2, 0
     dataset = load_dataset(make_dataset([(strokes, strokes)], classes="{background: 0, a: 1, b: 2}"))
-    audit = audit_dataset(dataset, lambda _: Plan(spacing=(2, 2, 2)))
+    audit = audit_dataset(dataset, lambda _: plan_with(spacing=(2, 2, 2)))
     assert audit.cases[0].facts.overruled.tolist() == [0, 0, 1]
     assert [str(each) for each in audit.at("warning")] == ["c0: Resampling loses 1 of the marks of 'b'."]
 

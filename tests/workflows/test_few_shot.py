@@ -144,7 +144,7 @@ def test_scans_keep_the_models_spacing_unless_their_slices_differ(
     pair = [values[8:][:slices] for values in with_rod(10)]
     dataset = make_dataset([pair], np.diag([thickness, 1.2, 1.2, 1]), classes=CLASSES)
     plan = few_shot(model, dataset, out=tmp_path / "model")
-    assert plan.spacing[1] == spacing
+    assert plan.preprocessing.spacing[1] == spacing
     assert Model(tmp_path / "model").predict(tmp_path / "images" / "c0.nii")["pred"].max() == 7
 
 

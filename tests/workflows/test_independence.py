@@ -1,7 +1,8 @@
 from pathlib import Path
 
-from monai_weaksup.data import Case, Classes, DatasetSpec
+from monai_weaksup.data import Case, DatasetSpec
 from monai_weaksup.data.patients import describe_patients, with_patients
+from monai_weaksup.plan import LabelSpace
 from monai_weaksup.workflows.independence import TRAINED_SCANS, describe_independence
 
 
@@ -11,7 +12,7 @@ def dataset_in(folder):
         (folder / f"{name}.nii").touch()
     cases = tuple(with_patients([Case(name, folder / f"{name}.nii") for name in names], None))
     return DatasetSpec(
-        Path("set.yaml"), Classes(("background", "a"), (0, 1)), cases[:2], validation=cases[2:]
+        Path("set.yaml"), LabelSpace(("background", "a"), (0, 1)), cases[:2], validation=cases[2:]
     )
 
 

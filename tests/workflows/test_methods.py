@@ -10,11 +10,13 @@ from monai_weaksup import InputError, check, evaluate, predict, train
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.ancestors import read_ancestor
 from monai_weaksup.bundle.files import copy_template, write_plan
-from monai_weaksup.data import Capacity, Plan, TrainingBatches, load_dataset, make_plan, unannotated_cases
+from monai_weaksup.data import Capacity, TrainingBatches, load_dataset, make_plan, unannotated_cases
 from monai_weaksup.data.inheritance import inherit_plan
-from monai_weaksup.data.method_choice import NEEDS_UNANNOTATED, SELF_TRAINING
 from monai_weaksup.engines.methods import RECIPES, Ancestor, make_methods
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
+from monai_weaksup.plan import Plan
+from monai_weaksup.plan.schedule import NEEDS_UNANNOTATED, SELF_TRAINING
+from plans import plan_with
 
 pytestmark = pytest.mark.filterwarnings("ignore:By the end of training")
 
@@ -57,7 +59,7 @@ def dice(root, phantoms):
     ],
 )
 def test_unannotated_scans_are_used_by_default_once_they_are_half_of_all(few, extra, annotated, expected):
-    methods = make_plan(load_dataset(few(extra, annotated))).methods
+    methods = make_plan(load_dataset(few(extra, annotated))).schedule.methods
     assert [name for name in methods if name in NEEDS_UNANNOTATED] == expected
 
 
@@ -79,7 +81,7 @@ def test_validation_patients_are_not_learnt_from_without_their_masks_either(few,
 
 def test_only_as_many_unannotated_scans_are_used_as_the_plan_can_afford(few):
     dataset = load_dataset(few(annotated=1))
-    used = unannotated_cases(dataset, replace(make_plan(dataset), patch_size=(1, 1, 1)))
+    used = unannotated_cases(dataset, plan_with(make_plan(dataset), patch_size=(1, 1, 1)))
     assert [case.name for case in used] == ["patient1", "patient3", "patient5", "patient7"]
 
 
@@ -91,7 +93,7 @@ def test_each_method_learns_from_the_unannotated_scans(few, tmp_path, name):
     assert len((tmp_path / "model.run" / "cases.txt").read_text().splitlines()) == 8
     report = (tmp_path / "model.run" / "report.html").read_text("utf-8")
     assert ("pseudo-labels/tail" if name in SELF_TRAINING else "pretraining") in report
-    assert name in Model(tmp_path / "model").plan.methods
+    assert name in Model(tmp_path / "model").plan.schedule.methods
 
 
 @pytest.mark.usefixtures("tiny")
@@ -127,8 +129,10 @@ def test_fine_tuning_keeps_what_the_source_knew_and_matches_classes_by_name(few,
 
 def test_distillation_gives_a_network_of_half_the_width(few, model, tmp_path):
     plan = train(few(annotated=8), out=tmp_path / "small", teacher=model, steps=3, device="cpu")
-    assert [2 * width for width in plan.filters] == list(Model(model).plan.filters)
-    assert "distillation" in plan.methods
+    assert [2 * width for width in plan.network.arguments["filters"]] == list(
+        Model(model).plan.network.arguments["filters"]
+    )
+    assert "distillation" in plan.schedule.methods
 
 
 def test_a_missing_or_endangered_model_is_refused(few, model, tmp_path):
@@ -139,25 +143,39 @@ def test_a_missing_or_endangered_model_is_refused(few, model, tmp_path):
 
 
 def test_a_source_lends_its_grid_only_to_scans_that_it_suits():
-    source = Plan(axes="SRA", spacing=(8, 1.5, 1.5), strides=((1, 1, 1), (1, 2, 2), (1, 2, 2)))
-    alike = inherit_plan(Plan(axes="RAS", spacing=(1.2, 1.2, 9), patch_size=(62, 50, 5)), source=source)
-    assert (alike.axes, alike.spacing, alike.patch_size) == ("SRA", [8, 1.5, 1.5], [5, 48, 40])
-    other = inherit_plan(Plan(spacing=(1, 1.1, 1.2)), source=source)
-    assert (other.axes, other.spacing, other.strides) == ("SRA", [1.2, 1, 1.1], source.strides)
-    thick = inherit_plan(Plan(axes="ASR", spacing=(8, 1, 1)), source=Plan())
-    assert (thick.axes, thick.spacing) == ("ASR", (8, 1, 1))
+    source = plan_with(axes="SRA", spacing=(8, 1.5, 1.5), strides=((1, 1, 1), (1, 2, 2), (1, 2, 2)))
+    alike = inherit_plan(plan_with(axes="RAS", spacing=(1.2, 1.2, 9), patch_size=(62, 50, 5)), source=source)
+    assert (alike.preprocessing.axes, alike.preprocessing.spacing, alike.schedule.patch_size) == (
+        "SRA",
+        [8, 1.5, 1.5],
+        [5, 48, 40],
+    )
+    other = inherit_plan(plan_with(spacing=(1, 1.1, 1.2)), source=source)
+    assert (other.preprocessing.axes, other.preprocessing.spacing, other.network.arguments["strides"]) == (
+        "SRA",
+        [1.2, 1, 1.1],
+        source.network.arguments["strides"],
+    )
+    thick = inherit_plan(plan_with(axes="ASR", spacing=(8, 1, 1)), source=Plan())
+    assert (thick.preprocessing.axes, thick.preprocessing.spacing) == ("ASR", (8, 1, 1))
 
 
 @pytest.mark.parametrize("role", ["source", "teacher"])
 def test_thick_slices_stay_first_when_the_model_had_them_along_another_axis(role):
-    coronal = Plan(axes="ASR", spacing=(9, 1.4, 1.4), patch_size=(8, 64, 64))
-    plan = inherit_plan(coronal, **{role: Plan(axes="SRA", spacing=(8, 1.25, 1.25))})
-    assert (plan.axes, plan.spacing, plan.patch_size) == ("ASR", [8, 1.25, 1.25], [8, 64, 64])
+    coronal = plan_with(axes="ASR", spacing=(9, 1.4, 1.4), patch_size=(8, 64, 64))
+    plan = inherit_plan(coronal, **{role: plan_with(axes="SRA", spacing=(8, 1.25, 1.25))})
+    assert (plan.preprocessing.axes, plan.preprocessing.spacing, plan.schedule.patch_size) == (
+        "ASR",
+        [8, 1.25, 1.25],
+        [8, 64, 64],
+    )
 
 
 def test_a_patch_does_not_outgrow_the_scans_on_a_teachers_coarser_grid():
-    plan = inherit_plan(Plan(patch_size=(64, 64, 64)), teacher=Plan(axes="SRA", spacing=(8, 0.5, 2)))
-    assert plan.patch_size == [8, 64, 32]
+    plan = inherit_plan(
+        plan_with(patch_size=(64, 64, 64)), teacher=plan_with(axes="SRA", spacing=(8, 0.5, 2))
+    )
+    assert plan.schedule.patch_size == [8, 64, 32]
 
 
 @pytest.mark.parametrize(
@@ -165,13 +183,17 @@ def test_a_patch_does_not_outgrow_the_scans_on_a_teachers_coarser_grid():
     [
         ([], {"source": Plan()}, "not planned for fine-tuning"),
         ([], {"teacher": Plan()}, "not planned to have a teacher"),
-        (["fine_tuning"], {"source": Plan(filters=(8, 8, 8))}, "its filters"),
-        (["distillation"], {"teacher": Plan(spacing=(2, 2, 2))}, "its spacing"),
-        (["distillation"], {"teacher": Plan(class_names=("background", "liver"))}, "no class 'foreground'"),
+        (["fine_tuning"], {"source": plan_with(filters=(8, 8, 8))}, "its filters"),
+        (["distillation"], {"teacher": plan_with(spacing=(2, 2, 2))}, "its spacing"),
+        (
+            ["distillation"],
+            {"teacher": plan_with(class_names=("background", "liver"))},
+            "no class 'foreground'",
+        ),
     ],
 )
 def test_a_stored_plan_refuses_a_model_that_it_was_not_made_for(methods, models, message, tmp_path):
-    plan = Plan(methods=methods)
+    plan = plan_with(methods=methods)
     ancestors = {role: Ancestor(other, torch.nn.Identity(), "") for role, other in models.items()}
     with pytest.raises(InputError, match=message):
         make_methods(None, TrainingBatches([], plan.classes, plan, tmp_path), tmp_path, **ancestors)
@@ -179,7 +201,7 @@ def test_a_stored_plan_refuses_a_model_that_it_was_not_made_for(methods, models,
 
 def test_the_corrections_of_an_adapted_model_are_not_dropped_silently(model, tmp_path):
     adapted = shutil.copytree(model, tmp_path / "adapted")
-    write_plan(adapted, replace(Model(model).plan, corrections=[next(iter(CORRECTIONS))]))
+    write_plan(adapted, plan_with(Model(model).plan, corrections=[next(iter(CORRECTIONS))]))
     with pytest.warns(UserWarning, match="Only the network"):
         read_ancestor(adapted)
 
@@ -199,22 +221,22 @@ def test_a_template_without_methods_keeps_its_whole_batch_and_claims_none(few, t
     options = {"dataset_file": few(), "steps": 1, "device": "cpu", "train#trainer#methods": []}
     with pytest.warns(UserWarning, match="trains without .*self_training"):
         run(config_file=str(root / "configs/train.json"), bundle_root=root, **options)
-    whole = make_plan(load_dataset(few("methods: {unannotated: none}"))).batch_size
-    assert (Model(root).plan.methods, Model(root).plan.batch_size) == ([], whole)
+    whole = make_plan(load_dataset(few("methods: {unannotated: none}"))).schedule.batch_size
+    assert (Model(root).plan.schedule.methods, Model(root).plan.schedule.batch_size) == ([], whole)
     assert "without annotations:** 0" in (root / "docs" / "README.md").read_text("utf-8")
 
 
 def test_the_scans_of_validation_patients_do_not_turn_self_training_on(few):
     dataset = load_dataset(few(annotated=4))
-    assert "self_training" not in make_plan(replace(dataset, validation=dataset.cases[4:])).methods
+    assert "self_training" not in make_plan(replace(dataset, validation=dataset.cases[4:])).schedule.methods
 
 
 @pytest.mark.parametrize(
     ("models", "message"),
     [
-        ({"source": Plan(channels=2)}, "takes 2 image channels"),
-        ({"teacher": Plan(class_names=("background", "liver"))}, "no class 'foreground'"),
-        ({"teacher": Plan(ct_window=(0, 400))}, "only one kind is CT"),
+        ({"source": plan_with(channels=2)}, "takes 2 image channels"),
+        ({"teacher": plan_with(class_names=("background", "liver"))}, "no class 'foreground'"),
+        ({"teacher": plan_with(window=(0, 400))}, "only one kind is CT"),
     ],
 )
 def test_an_unsuitable_model_is_refused(models, message):

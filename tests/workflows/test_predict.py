@@ -1,7 +1,6 @@
 import csv
 import html
 import shutil
-from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -13,6 +12,7 @@ from nibabel.processing import resample_to_output
 from monai_weaksup import InputError, evaluate, predict, train
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.files import write_plan
+from plans import plan_with
 
 
 def rows(folder):
@@ -106,7 +106,7 @@ def test_somebody_elses_table_or_page_stops_the_call_before_it_writes(model, pha
 
 def test_a_volume_outside_its_prior_is_flagged_everywhere(model, phantoms, tmp_path):
     bundle = shutil.copytree(model, tmp_path / "model")
-    write_plan(bundle, replace(Model(model).plan, volume_priors={"body": [5, 6], "tail": [0, 9]}))
+    write_plan(bundle, plan_with(Model(model).plan, volume_priors={"body": [5, 6], "tail": [0, 9]}))
     with pytest.warns(UserWarning, match=r"patient0: ('body' has .* mL, below its prior of 5 to 6 mL\.)$"):
         predict(bundle, phantoms / "images" / "patient0.nii.gz", out=tmp_path / "out")
     (row,) = rows(tmp_path / "out")

@@ -95,7 +95,7 @@ def test_a_model_that_was_half_delivered_is_completed_without_training(dataset, 
         with pytest.raises(SystemExit):
             steps_taken(dataset, tmp_path / "model")
     assert steps_taken(dataset, tmp_path / "model") == []
-    assert Model(tmp_path / "model").plan.steps == STEPS
+    assert Model(tmp_path / "model").plan.schedule.steps == STEPS
 
 
 def test_two_runs_cannot_share_a_folder(dataset, tmp_path):

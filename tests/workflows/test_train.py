@@ -41,7 +41,7 @@ def test_a_seed_repeats_a_run(phantoms, tmp_path):
 def test_a_budget_that_is_spent_warns_and_records_its_steps(phantoms, tmp_path):
     with pytest.warns(UserWarning, match="Allow more minutes"):
         plan = train(phantoms / "dense.yaml", out=tmp_path / "model", minutes=0.001)
-    assert Model(tmp_path / "model").plan.steps == plan.steps == 20
+    assert Model(tmp_path / "model").plan.schedule.steps == plan.schedule.steps == 20
 
 
 def test_what_was_left_unmarked_is_still_found(make_dataset, tmp_path):
@@ -89,7 +89,7 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(model, p
     (out / "notes.txt").write_text("mine")
     train(phantoms / "dense.yaml", out=out, steps=1, overwrite=True)
     assert (out / "notes.txt").read_text() == "mine"
-    assert Model(out).plan.steps == 1
+    assert Model(out).plan.schedule.steps == 1
 
 
 def test_a_finished_model_survives_if_its_place_was_taken_meanwhile(phantoms, tmp_path):
@@ -102,7 +102,7 @@ def test_a_finished_model_survives_if_its_place_was_taken_meanwhile(phantoms, tm
     with pytest.raises(InputError, match="The new model is in"):
         train(phantoms / "dense.yaml", out=out, steps=1, progress=take_the_place)
     assert out.read_text() == "mine"
-    assert Model(*run_folder(out).glob("rescued-*/model")).plan.steps == 1
+    assert Model(*run_folder(out).glob("rescued-*/model")).plan.schedule.steps == 1
 
 
 def test_strokes_of_a_class_that_the_full_mask_lacks_are_refused(make_dataset, tmp_path):
@@ -146,7 +146,7 @@ def test_a_class_name_cannot_become_code(make_dataset, tmp_path, name):
 def test_the_demo_leaves_a_model_a_picture_and_scores(tmp_path):
     result = demo(out=tmp_path, minutes=0.01)
     assert result.picture.read_bytes().startswith(b"\x89PNG")
-    assert Model(result.model).plan.class_names == ["background", "body", "tail"]
+    assert Model(result.model).plan.classes.names == ["background", "body", "tail"]
     assert len(result.evaluation.cases) == 6
     with pytest.raises(InputError, match="already exists"):
         demo(out=tmp_path)

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.draft.sources import Source
 from monai_weaksup.data.lone_strokes import read_palette
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan import BACKGROUND
 
 _ALL, _NONE, _UNPAINTED = "all", "none", "unpainted"
 _FILES_TRIED = 5

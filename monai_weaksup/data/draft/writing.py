@@ -10,13 +10,13 @@ from typing import Any
 
 import yaml
 
-from monai_weaksup.data.cases import BACKGROUND
 from monai_weaksup.data.class_names import find_class, name_key
 from monai_weaksup.data.draft.discovery import discover
 from monai_weaksup.data.draft.questions import Ask, Meaning, Question, choose_sources, settle
 from monai_weaksup.data.draft.sources import Source, read_sources
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path
+from monai_weaksup.plan import BACKGROUND
 
 _HEADING = "Drafted by weaksup check. Classes with a number for a name may be renamed."
 

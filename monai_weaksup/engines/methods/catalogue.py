@@ -10,7 +10,7 @@ from typing import Literal
 from monai.transforms import CutMix, CutOut, MixUp
 from torch import nn
 
-from monai_weaksup.data import Plan, TrainingBatches
+from monai_weaksup.data import TrainingBatches
 from monai_weaksup.data.inheritance import channels_in, require_fitted
 from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.methods.dividemix import DivideMix, SuspectList
@@ -21,6 +21,7 @@ from monai_weaksup.engines.methods.self_training import SelfTraining
 from monai_weaksup.engines.methods.teacher import Teacher
 from monai_weaksup.errors import InputError
 from monai_weaksup.losses import ConsistencyLoss, Objective, PartialDiceLoss, PseudoLabeller, Ramp, Term
+from monai_weaksup.plan import Plan
 
 _WARM_UP, _RAMP = 0.1, 0.2  # Shares of a run: before a network can teach, and until it counts in full.
 
@@ -110,14 +111,14 @@ def make_methods(
             return follow_recipe(RECIPES[name], network, plan, teacher)
         raise InputError(f"The plan names the unknown method '{name}'. Upgrade monai_weaksup.")
 
-    return [make(name) for name in plan.methods]
+    return [make(name) for name in plan.schedule.methods]
 
 
 def follow_recipe(
     recipe: Recipe, network: nn.Module, plan: Plan, model: Ancestor | None = None
 ) -> SelfTraining:
     """Put a recipe together. The teacher is a frozen `model`, or else follows `network`."""
-    start = PRETRAINING_SHARE * any(name in _PRETRAINING for name in plan.methods)
+    start = PRETRAINING_SHARE * any(name in _PRETRAINING for name in plan.schedule.methods)
     if model:
         channels = [channel or 0 for channel in channels_in(model.plan, plan)]
         teacher = Teacher(model.network, plan, memory=1, channels=channels, zooms=recipe.zooms)
@@ -131,7 +132,7 @@ def follow_recipe(
         plan,
         teacher=teacher,
         labeller=PseudoLabeller(
-            len(plan.class_names), threshold=recipe.threshold, temperature=recipe.temperature
+            len(plan.classes.names), threshold=recipe.threshold, temperature=recipe.temperature
         ),
         objective=Objective(terms | ({"pseudo_dice": PartialDiceLoss()} if recipe.dice else {})),
         weight=Ramp(recipe.weight, start, start + _RAMP),

@@ -13,12 +13,13 @@ import torch
 from ignite.engine import Events
 from torch import Tensor, distributed
 
-from monai_weaksup.data import UNLABELLED, TrainingBatches
+from monai_weaksup.data import TrainingBatches
 from monai_weaksup.data.suspects import Suspect, find_suspects
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.ranks import rank, rank_count
 from monai_weaksup.io.tables import write_table
 from monai_weaksup.losses import Context
+from monai_weaksup.plan import UNLABELLED
 
 SUSPECTS = "suspect_annotations.csv"
 """The name of the list in the run's folder."""
@@ -50,12 +51,12 @@ class SuspectList(TrainingMethod):
     def __init__(self, batches: TrainingBatches, run_dir: Path | str) -> None:
         super().__init__()
         self._batches, self._list = batches, Path(run_dir, SUSPECTS)
-        shape = (len(batches.data), len(batches.plan.class_names))
+        shape = (len(batches.data), len(batches.plan.classes.names))
         self.register_buffer("tally", torch.zeros(*shape, 4))
         self.register_buffer("suspect", torch.zeros(shape, dtype=torch.bool))
 
     def attach(self, trainer: Any) -> None:
-        steps, every = trainer.plan.steps, max(trainer.plan.steps // _REVIEWS, 1)
+        steps, every = trainer.plan.schedule.steps, max(trainer.plan.schedule.steps // _REVIEWS, 1)
         reviews = Events.ITERATION_COMPLETED(lambda _, step: (steps - step) % every == 0)
         trainer.add_event_handler(reviews, lambda: self._review(is_last=trainer.state.iteration == steps))
 
@@ -91,7 +92,7 @@ class SuspectList(TrainingMethod):
             write_table(self._list, [_COLUMNS, *map(self._row, suspects)])
 
     def _row(self, suspect: Suspect) -> Sequence[str]:
-        case, name = self._batches.data[suspect.case], self._batches.plan.class_names[suspect.channel]
+        case, name = self._batches.data[suspect.case], self._batches.plan.classes.names[suspect.channel]
         numbers = (f"{number:.3f}" for number in (suspect.loss, suspect.usual, suspect.probability))
         return case.name, name, *numbers, "; ".join(str(source.path) for source in case.annotations)
 

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_weaksup.data.augmentation import random_pose
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.ops.transfer import send
+from monai_weaksup.plan import Plan
 
 Perturbation = Callable[[Tensor, Tensor, np.random.Generator], Tensor]
 """Takes unannotated patches, as many annotated ones to mix in, and a generator. Returns the former."""
@@ -94,7 +94,7 @@ class Deformation:
         half = np.maximum(np.array(layers.shape[2:]) - 1, 1) / 2
         poses = np.stack([random_pose(rng, self.plan) * half / half[:, None] for _ in range(len(layers))])
         bends = rng.normal(0, 2 * self.bend, (len(layers), *_KNOTS.shape))
-        bends[:, 0] *= not self.plan.thick_slices
+        bends[:, 0] *= not self.plan.preprocessing.thick_slices
         return _resample(layers, np.einsum("bij,j...->bi...", poses, _KNOTS) + bends)
 
 
@@ -107,7 +107,7 @@ def zoom(layers: Tensor, factor: float, plan: Plan) -> Tensor:
     """Magnify patches about their centres, but not across thick slices."""
     if factor == 1:
         return layers
-    factors = np.reshape([1 if plan.thick_slices else factor, factor, factor], (3, 1, 1, 1))
+    factors = np.reshape([1 if plan.preprocessing.thick_slices else factor, factor, factor], (3, 1, 1, 1))
     return _resample(layers, np.stack([_KNOTS / factors] * len(layers)))
 
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_weaksup.data import Plan
 from monai_weaksup.data.augmentation import random_appearance
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.methods.perturbations import Deformation, box
 from monai_weaksup.engines.ranks import unwrapped
 from monai_weaksup.losses import Context
 from monai_weaksup.ops.transfer import send
+from monai_weaksup.plan import Plan
 
 PRETRAINING_SHARE = 0.2
 """The share of the steps that a pre-training task takes."""
@@ -80,11 +80,11 @@ class SimCLR(Pretraining):
 
     def __init__(self, plan: Plan, *, temperature: float = 0.2) -> None:
         super().__init__("bottleneck")
-        self.plan, self.temperature, width = plan, temperature, plan.filters[-1]
+        self.plan, self.temperature, width = plan, temperature, plan.network.arguments["filters"][-1]
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _EMBEDDING))
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
-        shape, divisor = np.array(images.shape[2:]), np.array(self.plan.divisor)
+        shape, divisor = np.array(images.shape[2:]), np.array(self.plan.network.divisor)
         size = np.maximum(shape // 2 // divisor, 1) * divisor
         starts = rng.integers(shape - size + 1, size=(_CROPS, 3))
         crops = [images[index % len(images)][box(start, size)] for index, start in enumerate(starts)]
@@ -108,8 +108,8 @@ class Inpainting(Pretraining):
     """
 
     def __init__(self, plan: Plan, *, hidden: float = 0.5) -> None:
-        super().__init__(f"upsamples.{len(plan.filters) - 2}")
-        self.hidden, self.head = hidden, nn.Conv3d(plan.filters[0], plan.channels, 1)
+        super().__init__(plan.network.feature_layers[-1])
+        self.hidden, self.head = hidden, nn.Conv3d(plan.network.width, len(plan.preprocessing.channels), 1)
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         kept = rng.random((len(images), 1, *[_HOLES_ACROSS] * 3)) >= self.hidden

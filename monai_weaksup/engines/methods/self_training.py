@@ -11,12 +11,12 @@ import torch
 from ignite.engine import Events
 from torch import Tensor
 
-from monai_weaksup.data import UNLABELLED, Plan
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.methods.perturbations import Perturbation
 from monai_weaksup.engines.methods.teacher import Teacher
 from monai_weaksup.engines.ranks import unwrapped
 from monai_weaksup.losses import Context, Objective, PseudoLabeller, Schedule
+from monai_weaksup.plan import UNLABELLED, Plan
 
 _COUNT_MEMORY = 0.99
 
@@ -52,7 +52,7 @@ class SelfTraining(TrainingMethod):
         super().__init__()
         self.plan, self.teacher, self.labeller, self.objective = plan, teacher, labeller, objective
         self.weight, self.perturbations = weight, perturbations
-        self.register_buffer("recent_counts", torch.zeros(len(plan.class_names)))
+        self.register_buffer("recent_counts", torch.zeros(len(plan.classes.names)))
 
     def extra_repr(self) -> str:
         return f"weight={self.weight}, perturbations={self.perturbations}"
@@ -63,7 +63,7 @@ class SelfTraining(TrainingMethod):
             Events.ITERATION_STARTED, lambda: self.teacher.follow(student, trainer.state.iteration)
         )
         trainer.add_event_handler(
-            Events.ITERATION_COMPLETED(once=self.plan.steps), self._warn_of_dead_classes
+            Events.ITERATION_COMPLETED(once=self.plan.schedule.steps), self._warn_of_dead_classes
         )
 
     def prepare(self, batch: Batch) -> Batch:
@@ -78,7 +78,7 @@ class SelfTraining(TrainingMethod):
         annotated = torch.cat([batch["image"], _sure_targets(batch, len(counts))], 1)
         for perturb in self.perturbations:
             layers = perturb(layers, annotated, batch["rng"])
-        images, target = layers.split([self.plan.channels, len(counts)], 1)
+        images, target = layers.split([len(self.plan.preprocessing.channels), len(counts)], 1)
         return batch | {"image": torch.cat([batch["image"], images]), "pseudo_labels": (target, counts)}
 
     def score(self, context: Context, batch: Batch, rest: Callable[[Context], Scores]) -> Scores:
@@ -88,12 +88,12 @@ class SelfTraining(TrainingMethod):
         annotated, guessed = context.logits.split([len(context.logits) - len(target), len(target)])
         total, values = rest(replace(context, logits=annotated))
         loss, own = self.objective(Context(guessed, target=target, progress=context.progress))
-        own |= {f"pseudo-labels/{name}": n for name, n in zip(self.plan.class_names, counts, strict=True)}
+        own |= {f"pseudo-labels/{name}": n for name, n in zip(self.plan.classes.names, counts, strict=True)}
         return total + self.weight(context.progress) * loss, values | own
 
     def _warn_of_dead_classes(self) -> None:
         counts = self.recent_counts.tolist()
-        dead = [name for name, count in zip(self.plan.class_names, counts, strict=True) if count < 1]
+        dead = [name for name, count in zip(self.plan.classes.names, counts, strict=True) if count < 1]
         if dead and any(counts):
             warnings.warn(
                 f"By the end of training no unannotated voxel was taken for {', '.join(map(repr, dead))}, so "

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from monai_weaksup.data import Plan
 from monai_weaksup.engines.methods.perturbations import zoom
 from monai_weaksup.ops.devices import autocast, channels_last, place_network
+from monai_weaksup.plan import Plan
 
 
 class Teacher(nn.Module):
@@ -55,7 +55,7 @@ class Teacher(nn.Module):
         return views[0] if len(views) == 1 else F.normalize(torch.stack(views).sum(0), p=1)
 
     def _predict(self, images: Tensor) -> Tensor:
-        with autocast(images.device, self.plan.precision):
+        with autocast(images.device, self.plan.schedule.precision):
             logits = self.network(channels_last(images))
         probabilities = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True).softmax(1)
         if self.channels is None:

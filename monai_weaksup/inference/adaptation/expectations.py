@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monai_weaksup.data.plan import SourceProfile
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
+from monai_weaksup.plan.measured import SourceProfile
 
 USUAL_STABILITY = 0.95  # Assumed of a network that comes without a profile.
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from monai_weaksup.data.placement import Box
+from monai_weaksup.data.placement import Crop
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.opinion import Labels
 from monai_weaksup.inference.adaptation.scan import within
@@ -63,7 +63,7 @@ class Guard:
         """True for each class of which the unadapted prediction has more than a trace."""
         return self.labels.voxels * self.voxel_ml > _TRACE * self.expected.volume_ml[:, 0]
 
-    def crop(self, box: Box) -> Guard:
+    def crop(self, box: Crop) -> Guard:
         """Return the guard for predictions of a part of the scan."""
         return replace(self, labels=replace(self.labels, indices=self.labels.indices[within(box)]))
 

@@ -13,7 +13,6 @@ from monai.data import MetaTensor, affine_to_spacing
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
-from monai_weaksup.data.plan import SourceProfile
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
@@ -24,6 +23,7 @@ from monai_weaksup.inference.adaptation.record import Adaptation
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.subject import Subject
 from monai_weaksup.inference.adaptation.trial import Variant
+from monai_weaksup.plan.measured import SourceProfile
 
 logger = logging.getLogger(__name__)
 

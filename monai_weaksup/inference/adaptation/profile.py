@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monai_weaksup.data.plan import SourceProfile
 from monai_weaksup.inference.adaptation.expectations import USUAL_STABILITY
 from monai_weaksup.inference.adaptation.opinion import Labels, Opinion
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.ops import soft_moments
+from monai_weaksup.plan.measured import SourceProfile
 
 FEWEST_SCANS = 3
 """The mean and the spread of fewer scans would give each one's value away."""

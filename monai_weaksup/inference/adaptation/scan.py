@@ -13,10 +13,10 @@ from monai.utils import ensure_tuple_rep, fall_back_tuple
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from monai_weaksup.data.placement import Box
-from monai_weaksup.data.plan import THICK_RATIO
+from monai_weaksup.data.placement import Crop
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.inferer import VolumeInferer
+from monai_weaksup.plan.preprocessing import THICK_RATIO
 
 _MOST_VOXELS = 2**20  # Of the part of a scan that is adapted on, unless one window is larger.
 _MARGIN = 20  # In voxels of the finest axis.
@@ -120,11 +120,11 @@ class Scan:
             logits = (logits[:, 1] - logits[:, 0])[None]
         return logits[:, :, 0] if self.is_flat else logits
 
-    def crop(self, box: Box) -> Scan:
+    def crop(self, box: Crop) -> Scan:
         """Return a copy of the part in `box`."""
         return replace(self, image=self.image[within(box)].clone(), whole_quantiles=self.quantiles)
 
-    def focus(self, foreground: Tensor) -> Box:
+    def focus(self, foreground: Tensor) -> Crop:
         """Return a box of bounded size around the true voxels of `(X, Y, Z)`, of which there must be some.
 
         It is the whole scan unless the inferer works in windows, since a network may take only one size.
@@ -160,13 +160,13 @@ class Scan:
     def _window(self) -> Sequence[int] | None:
         """Return the size of the network's usual input, if the inferer works in windows."""
         if isinstance(self.inferer, VolumeInferer):
-            return self.inferer.plan.patch_size
+            return self.inferer.plan.schedule.patch_size
         size, shape = getattr(self.inferer, "roi_size", None), self.image.shape[2 + self.is_flat :]
         if size is None or np.size(size) not in (1, len(shape)):
             return None
         return (1,) * self.is_flat + fall_back_tuple(ensure_tuple_rep(size, len(shape)), shape)
 
 
-def within(box: Box) -> tuple[Any, ...]:
+def within(box: Crop) -> tuple[Any, ...]:
     """Return the index of a box in the last axes of a tensor."""
     return (..., *box)

@@ -11,11 +11,11 @@ from monai.transforms import SpatialPad
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.inference.few_shot.network import PrototypeNetwork
 from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.ops.devices import autocast, channels_last
 from monai_weaksup.ops.precision import without_autocast
+from monai_weaksup.plan import Plan
 
 Head = Callable[[Tensor], Tensor]
 """Turns embedded features `(..., E)` into logits `(..., K)`."""

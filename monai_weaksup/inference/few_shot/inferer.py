@@ -9,11 +9,11 @@ from monai.data import MetaTensor, affine_to_spacing
 from monai.inferers import Inferer
 from torch import Tensor
 
-from monai_weaksup.data.plan import Plan
 from monai_weaksup.data.sections import suggest
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.few_shot.methods import METHODS
 from monai_weaksup.inference.few_shot.query import Query
+from monai_weaksup.plan import Plan
 
 
 class FewShotInferer(Inferer):

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_weaksup.data import UNLABELLED, Plan
 from monai_weaksup.data.placement import grow
 from monai_weaksup.data.store import PreparedCase
 from monai_weaksup.errors import InputError
@@ -21,6 +20,7 @@ from monai_weaksup.inference.few_shot.features import Features
 from monai_weaksup.inference.few_shot.network import PrototypeNetwork
 from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.io import Grid
+from monai_weaksup.plan import UNLABELLED, Plan
 
 _VIEWS = 15  # Of all scans together. One scan alone shows too little of how features vary.
 _SAMPLES = 4000  # Per class. The background gets twice that near the structures, and again far from them.
@@ -69,7 +69,7 @@ def draw_support(network: PrototypeNetwork, plan: Plan, cases: Iterable[Prepared
             features.append(Features(network, plan, image).at(torch.from_numpy(points[inside])))
             labels.append(channels[inside])
             weights.append(shares[inside])
-    for channel, name in enumerate(plan.class_names):
+    for channel, name in enumerate(plan.classes.names):
         if not any(channel in each for each in labels):
             raise InputError(
                 f"No scan has a stroke or a mask of '{name}', and every class needs an example. "

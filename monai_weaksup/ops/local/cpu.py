@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.ops.jit import run_tasks
-from monai_weaksup.ops.local.planes import Box, Floats, lay_out
+from monai_weaksup.ops.local.planes import Floats, Tile, lay_out
 from monai_weaksup.ops.local.simd import LANES
 from monai_weaksup.ops.local.sweep import sweep_tile
 from monai_weaksup.ops.local.window import Window
@@ -58,10 +58,10 @@ def _run(
     layout = lay_out(channels=image.shape[1], classes=classes, width=width, reach=reach_x)
     floats_per_row = min(2 * reach_z + 1, depth) * layout.size
 
-    def sweep(task: tuple[int, Box]) -> None:
+    def sweep(task: tuple[int, Tile]) -> None:
         item, tile = task
         z0, z1, y0, y1 = tile.z0 - reach_z, tile.z1 + reach_z, tile.y0 - reach_y, tile.y1 + reach_y
-        halo = Box(max(z0, 0), min(z1, depth), max(y0, 0), min(y1, height))
+        halo = Tile(max(z0, 0), min(z1, depth), max(y0, 0), min(y1, height))
         buffer = x.new_zeros((halo.y1 - halo.y0) * floats_per_row).numpy()  # Torch aligns it to cache lines.
         result, energy, values, guide, valid = (array[item] for array in arrays)
         sweep_tile(
@@ -81,7 +81,7 @@ def _axes_to_swap(depth: int, height: int, width: int) -> tuple[int, int] | None
     return None
 
 
-def _tiles(batch: int, depth: int, height: int, rows: int) -> Iterator[tuple[int, Box]]:
+def _tiles(batch: int, depth: int, height: int, rows: int) -> Iterator[tuple[int, Tile]]:
     """Cut the batch into tiles of about `rows` rows, and further until each of several threads has two."""
     bands = math.ceil(height / max(rows, _THINNEST))
     threads = torch.get_num_threads()
@@ -91,7 +91,7 @@ def _tiles(batch: int, depth: int, height: int, rows: int) -> Iterator[tuple[int
     for item, along_z, along_y in itertools.product(
         range(batch), _split(depth, slabs), _split(height, bands)
     ):
-        yield item, Box(*along_z, *along_y)
+        yield item, Tile(*along_z, *along_y)
 
 
 def _split(size: int, parts: int) -> list[tuple[int, int]]:

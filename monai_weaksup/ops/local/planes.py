@@ -25,7 +25,7 @@ _ONE = (0,)  # The rows of a block of one row.
 _LOG2_E = math.log2(math.e)
 
 
-class Box(NamedTuple):
+class Tile(NamedTuple):
     """Planes `z0:z1` and rows `y0:y1`, at full width."""
 
     z0: int
@@ -34,7 +34,7 @@ class Box(NamedTuple):
     y1: int
 
 
-class Layout(NamedTuple):
+class BufferLayout(NamedTuple):
     """Where the buffer keeps a row of voxels: in a line per channel, mask, value and sum, with gaps between.
 
     Numba compiles once per length of a tuple, so the loops over channels and classes unroll.
@@ -62,7 +62,7 @@ class Layout(NamedTuple):
     size: int
 
 
-def lay_out(*, channels: int, classes: int, width: int, reach: int) -> Layout:
+def lay_out(*, channels: int, classes: int, width: int, reach: int) -> BufferLayout:
     """Return the layout for rows whose neighbours lie up to `reach` voxels along them."""
     passes = math.ceil(classes / _CLASSES_PER_PASS)
     per_pass = math.ceil(classes / passes)
@@ -71,7 +71,7 @@ def lay_out(*, channels: int, classes: int, width: int, reach: int) -> Layout:
     pitch = _ALIGNMENT * ((gap + math.ceil(width / _ALIGNMENT)) | 1)
     lines = (channels + 1 + 2 * passes * per_pass) | 1
     valid = gap * _ALIGNMENT + channels * pitch
-    return Layout(
+    return BufferLayout(
         channels=tuple(range(gap * _ALIGNMENT, valid, pitch)),
         classes=tuple(range(0, per_pass * pitch, pitch)),
         valid=valid,
@@ -88,8 +88,8 @@ def lay_out(*, channels: int, classes: int, width: int, reach: int) -> Layout:
 def read(
     buffer: Floats,
     origin: int,
-    layout: Layout,
-    box: Box,
+    layout: BufferLayout,
+    box: Tile,
     x: Floats,
     image: Floats,
     valid: Flags,
@@ -117,7 +117,7 @@ def read(
 
 
 @kernel
-def write(buffer: Floats, origin: int, layout: Layout, box: Box, out: Floats, z: int) -> None:
+def write(buffer: Floats, origin: int, layout: BufferLayout, box: Tile, out: Floats, z: int) -> None:
     """Copy the sums to plane `z` of `out`, with zeros outside the mask."""
     classes, depth, height, width = out.shape
     for k in range(classes):
@@ -130,7 +130,7 @@ def write(buffer: Floats, origin: int, layout: Layout, box: Box, out: Floats, z:
 
 
 @kernel
-def softmax(buffer: Floats, origin: int, layout: Layout, box: Box) -> None:
+def softmax(buffer: Floats, origin: int, layout: BufferLayout, box: Tile) -> None:
     """Turn the values from logits into probabilities, which are zero outside the mask."""
     for row in range(origin + box.y0 * layout.size, origin + box.y1 * layout.size, layout.size):
         for i in range(row, row + layout.width, LANES):
@@ -148,7 +148,7 @@ def softmax(buffer: Floats, origin: int, layout: Layout, box: Box) -> None:
 
 
 @kernel
-def potts(buffer: Floats, origin: int, layout: Layout, box: Box, energies: Floats) -> None:
+def potts(buffer: Floats, origin: int, layout: BufferLayout, box: Tile, energies: Floats) -> None:
     """Store each row's energy `(1 - p) . W p`, and replace the sums `W p` by its gradient in the logits."""
     to_sums = layout.sums - layout.values
     for y in range(box.y0, box.y1):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from monai_weaksup.ops.jit import kernel
 from monai_weaksup.ops.local import planes, simd
-from monai_weaksup.ops.local.planes import Box, Flags, Floats, Layout
+from monai_weaksup.ops.local.planes import BufferLayout, Flags, Floats, Tile
 
 
 @kernel
@@ -22,9 +22,9 @@ def sweep_tile(
     image: Floats,
     valid: Flags,
     buffer: Floats,
-    layout: Layout,
-    tile: Box,
-    halo: Box,
+    layout: BufferLayout,
+    tile: Tile,
+    halo: Tile,
     log2_weights: Floats,
     gain: np.float32,
     potts: bool,
@@ -54,10 +54,10 @@ def sweep_tile(
 def _add_pairs(
     buffer: Floats,
     origins: NDArray[np.int64],
-    layout: Layout,
+    layout: BufferLayout,
     z: int,
-    tile: Box,
-    halo: Box,
+    tile: Tile,
+    halo: Tile,
     log2_weights: Floats,
 ) -> None:
     """Add the pairs that have their left end in plane `z`, and either end in the tile.
@@ -92,7 +92,7 @@ def _add_pairs(
 
 @kernel
 def _partners(
-    origins: NDArray[np.int64], layout: Layout, z: int, tile: Box, halo: Box, window: tuple[int, ...]
+    origins: NDArray[np.int64], layout: BufferLayout, z: int, tile: Tile, halo: Tile, window: tuple[int, ...]
 ) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """List the rows that each row of plane `z` pairs with, as their start and their place in the window.
 

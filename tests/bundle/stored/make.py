@@ -14,9 +14,10 @@ from monai.bundle import run
 from monai_weaksup import export
 from monai_weaksup.bundle import FORMAT_VERSION
 from monai_weaksup.bundle.files import copy_template, write_plan
-from monai_weaksup.data import Plan, load_dataset, make_plan
+from monai_weaksup.data import load_dataset, make_plan
 from monai_weaksup.data.phantom import make_phantom
 from monai_weaksup.io import write_volume
+from monai_weaksup.plan.network import unet_spec
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
@@ -27,9 +28,9 @@ if __name__ == "__main__":
         dataset.write_text(
             "images: images\nannotations: labels\nclasses: {body: 1, tail: 2}\nunlabelled: none"
         )
-        network = {"kernel_sizes": Plan.kernel_sizes, "strides": Plan.strides, "filters": [3, 3, 3]}
         plan = make_plan(load_dataset(dataset), steps=600)
         copy_template("scribble_unet", root)
-        write_plan(root, replace(plan, patch_size=[24] * 3, precision="float32", **network))
+        plan = replace(plan, network=unet_spec(filters=[3, 3, 3]))
+        write_plan(root, plan.with_schedule(patch_size=[24] * 3, precision="float32"))
         run(config_file=str(root / "configs/train.json"), bundle_root=str(root), dataset_file=str(dataset))
         export(root, out=Path(__file__).with_name(f"format_{FORMAT_VERSION}.zip"), overwrite=True)

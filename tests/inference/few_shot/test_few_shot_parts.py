@@ -3,11 +3,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from monai.networks.nets import DynUNet
 from scipy import special, stats
 from torch.nn import functional as F
 
-from monai_weaksup.data import Plan
 from monai_weaksup.inference import PrototypeNetwork
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.views import View
@@ -17,15 +15,14 @@ from monai_weaksup.inference.few_shot.methods import _Tsallis, mixture
 from monai_weaksup.inference.few_shot.query import Query
 from monai_weaksup.inference.few_shot.support import Support, _vary
 from monai_weaksup.losses import Context
+from plans import plan_with
 
-PLAN = Plan(filters=(4, 6, 8), patch_size=(8, 8, 8))
+PLAN = plan_with(filters=(4, 6, 8), patch_size=(8, 8, 8))
 
 
 def make_network():
     torch.manual_seed(0)
-    backbone = DynUNet(
-        3, 1, 2, PLAN.kernel_sizes, PLAN.strides, PLAN.strides[1:], PLAN.filters, norm_name="batch"
-    )
+    backbone = PLAN.network.build(1, 2)
     network = PrototypeNetwork(backbone, 3).eval()
     for buffer in network.buffers(recurse=False):
         buffer.normal_()
@@ -35,7 +32,7 @@ def make_network():
 @torch.no_grad()
 def test_the_finest_features_are_those_that_the_backbone_classifies():
     network, image = make_network(), torch.randn(1, 1, 8, 12, 8)
-    decoded = network.feature_maps(image)[0][:, PLAN.filters[0] :]
+    decoded = network.feature_maps(image)[0][:, PLAN.network.arguments["filters"][0] :]
     torch.testing.assert_close(network.backbone.output_block(decoded), network.backbone(image))
 
 

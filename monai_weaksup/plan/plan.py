@@ -1,0 +1,76 @@
+"""The plan of a model, by its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from monai_weaksup.plan.label_space import LabelSpace
+from monai_weaksup.plan.measured import Measured
+from monai_weaksup.plan.network import NetworkSpec, unet_spec
+from monai_weaksup.plan.preprocessing import Channel, Preprocessing
+from monai_weaksup.plan.schedule import TrainingSchedule
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How scans are prepared, which network is trained on them for how long, and what that showed.
+
+    A bundle stores it in its configs. It holds aggregates only, and nothing of one patient. The defaults
+    describe a small example, with which an untrained template can be inspected.
+
+    Attributes:
+        classes: What the network's output channels mean.
+        preprocessing: How a scan becomes its input.
+        network: The network.
+        schedule: How it is trained.
+        measured: What training found out about its cases.
+        volume_priors: The smallest and largest volume in mL of the classes for which the dataset file
+            stated them, by name. Prediction flags volumes outside them.
+        corrections: What `weaksup adapt` chose to do to every scan of its site, by name.
+    """
+
+    classes: LabelSpace = field(default_factory=LabelSpace)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    network: NetworkSpec = field(default_factory=unet_spec)
+    schedule: TrainingSchedule = field(default_factory=TrainingSchedule)
+    measured: Measured = field(default_factory=Measured)
+    volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    corrections: Sequence[str] = ()
+
+    def build_network(self) -> nn.Module:
+        """Return the network for these image channels and classes, with random weights."""
+        return self.network.build(len(self.preprocessing.channels), len(self.classes))
+
+    def with_preprocessing(self, **changes: Any) -> Plan:
+        """Return a copy in which these fields of `preprocessing` are replaced."""
+        return replace(self, preprocessing=replace(self.preprocessing, **changes))
+
+    def with_schedule(self, **changes: Any) -> Plan:
+        """Return a copy in which these fields of `schedule` are replaced."""
+        return replace(self, schedule=replace(self.schedule, **changes))
+
+
+def read_plan(
+    *,
+    classes: Mapping[str, Any],
+    preprocessing: Mapping[str, Any],
+    network: Mapping[str, Any],
+    schedule: Mapping[str, Any],
+    measured: Mapping[str, Any],
+    **rest: Any,
+) -> Plan:
+    """Return the plan that `dataclasses.asdict` turned into these plain values, as a config stores them."""
+    channels = [Channel(**channel) for channel in preprocessing["channels"]]
+    return Plan(
+        classes=LabelSpace(tuple(classes["names"]), tuple(classes["values"])),
+        preprocessing=Preprocessing(**{**preprocessing, "channels": channels}),
+        network=NetworkSpec(**network),
+        schedule=TrainingSchedule(**schedule),
+        measured=Measured(**measured),
+        **rest,
+    )
