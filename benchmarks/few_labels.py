@@ -18,7 +18,7 @@ import yaml
 
 from monai_weaksup import evaluate, predict, train
 from monai_weaksup.data import Capacity, load_dataset
-from monai_weaksup.data.method_choice import PretrainingMethod, UnannotatedMethod
+from monai_weaksup.data.dataset.methods import PretrainingMethod, UnannotatedMethod
 
 PRETRAINING = get_args(PretrainingMethod)
 METHODS = ["none", *(name for name in get_args(UnannotatedMethod) if name != "distillation"), *PRETRAINING]

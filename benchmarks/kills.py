@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from monai_weaksup import predict, simulate, train
-from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.io import write_volume
 
 PROCESSES = multiprocessing.get_context("forkserver")

@@ -23,8 +23,8 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.dataset_file import DatasetSpec, load_dataset
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.dataset.load import DatasetSpec, load_dataset
 from monai_weaksup.io import Volume, find_scans, read_image, read_labels, scan_name, write_volume
 from monai_weaksup.plan import UNLABELLED, LabelSpace
 from monai_weaksup.workflows.evaluate import evaluate

@@ -21,7 +21,7 @@ from ablation import ISLANDS_KEPT, train_variants
 from nibabel.affines import from_matvec
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.data.simulation import simulate_scribbles
+from monai_weaksup.data.synthetic.annotations import simulate_scribbles
 from monai_weaksup.io import Volume, read_image, read_labels, write_volume
 
 

@@ -16,8 +16,8 @@ import numpy as np
 import SimpleITK as sitk
 from corruptions import PANELS, rate
 
+from monai_weaksup.data.grids import bounding_box
 from monai_weaksup.data.label_model import LabelModel, majority_vote
-from monai_weaksup.data.placement import bounding_box
 from monai_weaksup.io import find_masks, read_labels
 
 _COLUMNS = (

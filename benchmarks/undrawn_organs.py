@@ -18,7 +18,7 @@ import yaml
 
 from monai_weaksup import evaluate, predict, train
 from monai_weaksup.data import load_dataset
-from monai_weaksup.data.missing_classes import decide_missing
+from monai_weaksup.data.annotations.missing_classes import decide_missing
 from monai_weaksup.io import Volume, find_masks, read_labels, write_volume
 
 PAROTIDS = ("right_parotid", "left_parotid")

@@ -10,7 +10,7 @@ from scipy.stats import zscore
 
 from monai_weaksup import simulate, train
 from monai_weaksup.bundle.files import copy_template, write_plan
-from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.inference.adaptation.profile import measure_profile
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.io import Volume, write_volume

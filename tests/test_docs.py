@@ -11,7 +11,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from monai_weaksup.cli import app
-from monai_weaksup.data.phantom import PHANTOM_CLASSES
+from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES
 from monai_weaksup.io import Volume, read_image, read_labels, write_labels, write_volume
 from monai_weaksup.worker.dataset_folder import add_case
 

@@ -20,8 +20,8 @@ from monai_weaksup import __version__
 from monai_weaksup.bundle.card import provenance, with_model_card
 from monai_weaksup.bundle.profiling import profile_training
 from monai_weaksup.data import TrainingBatches
-from monai_weaksup.data.ranges import measure_ranges
-from monai_weaksup.data.structures import single_structures
+from monai_weaksup.data.annotations.components import single_structures
+from monai_weaksup.data.planning.ranges import measure_ranges
 from monai_weaksup.engines.checkpoints import write_tensors
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_json, refuse_existing

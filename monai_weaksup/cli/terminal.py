@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from monai_weaksup.data.audit import Audit
+    from monai_weaksup.data.audit.dataset import Audit
     from monai_weaksup.data.draft import Question
     from monai_weaksup.workflows.evaluation import Evaluation
     from monai_weaksup.workflows.progress import Progress

@@ -1,9 +1,9 @@
-from .batches import TrainingBatches
 from .cases import AnnotationSource, Case
-from .dataset_file import DatasetSpec, load_dataset
-from .planning import Capacity, make_plan
-from .propagation import propagate_labels
-from .unannotated import unannotated_cases
+from .dataset.load import DatasetSpec, load_dataset
+from .planning.rules import Capacity, make_plan
+from .planning.unannotated import unannotated_cases
+from .propagation.from_strokes import propagate_labels
+from .sampling.batches import TrainingBatches
 
 __all__ = [
     "AnnotationSource",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
-from monai_weaksup.data.placement import bounding_box, grow
+from monai_weaksup.data.grids import bounding_box, grow
 from monai_weaksup.data.voxel_sample import sample_voxels
 from monai_weaksup.plan import UNLABELLED
 

@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from monai_weaksup.data.placement import grow, slice_axis
+from monai_weaksup.data.grids import grow, slice_axis
 from monai_weaksup.io import Grid, Volume
 
 _NEGLIGIBLE = 0.01  # Smaller errors would add up over a large background, and hide those that matter.

@@ -9,8 +9,13 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from monai_weaksup.data.layout import Layout
-from monai_weaksup.data.ranges import ANY_VOLUME_ML, describe_intensities, edge_shares, longest_side_mm
+from monai_weaksup.data.planning.ranges import (
+    ANY_VOLUME_ML,
+    describe_intensities,
+    edge_shares,
+    longest_side_mm,
+)
+from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.io import Volume
 from monai_weaksup.plan import Plan
 from monai_weaksup.plan.measured import TrainingRanges

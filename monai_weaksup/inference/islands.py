@@ -9,7 +9,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from monai_weaksup.data.placement import bounding_box, grow
+from monai_weaksup.data.grids import bounding_box, grow
 from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import SingleStructure
 

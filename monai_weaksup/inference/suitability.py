@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from monai_weaksup.data.hounsfield import is_surely_ct, why_not_hounsfield
-from monai_weaksup.data.intensity import sample_intensities
-from monai_weaksup.data.preparation import require_channels
-from monai_weaksup.data.ranges import longest_side_mm
+from monai_weaksup.data.planning.ranges import longest_side_mm
+from monai_weaksup.data.preprocessing.hounsfield import is_surely_ct, why_not_hounsfield
+from monai_weaksup.data.preprocessing.intensity import sample_intensities
+from monai_weaksup.data.preprocessing.prepare import require_channels
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.plan import Channel, Plan

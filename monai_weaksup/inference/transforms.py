@@ -16,8 +16,8 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from monai_weaksup.data.layout import Layout
-from monai_weaksup.data.preparation import prepare_image
+from monai_weaksup.data.preprocessing.layout import Layout
+from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.inference.islands import drop_islands
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Grid, Volume, read_image

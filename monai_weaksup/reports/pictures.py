@@ -12,7 +12,7 @@ from PIL import Image, ImageChops
 from scipy import ndimage
 
 from monai_weaksup.data.cases import Box
-from monai_weaksup.data.placement import voxel_transform
+from monai_weaksup.data.grids import voxel_transform
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.reports.colours import channel_colour

@@ -10,7 +10,7 @@ from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import io_orientation
 
 from monai_weaksup.data.cases import Box
-from monai_weaksup.data.placement import corners_in, slice_axis
+from monai_weaksup.data.grids import corners_in, slice_axis
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.plan import UNLABELLED
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.fingerprints import fingerprint
-from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.engines.throttle import Throttle
 from monai_weaksup.errors import InputError

@@ -13,11 +13,11 @@ from pathlib import Path
 import torch
 
 from monai_weaksup.data import Capacity, Case, DatasetSpec, load_dataset, make_plan
-from monai_weaksup.data.audit import Audit, audit_dataset
-from monai_weaksup.data.case_facts import Content
-from monai_weaksup.data.dataset_file import FILE_NAMES
+from monai_weaksup.data.audit.dataset import Audit, audit_dataset
+from monai_weaksup.data.audit.measurements import Content
+from monai_weaksup.data.dataset.load import FILE_NAMES
 from monai_weaksup.data.draft import Ask, write_draft
-from monai_weaksup.data.planning import DEFAULT_MINUTES
+from monai_weaksup.data.planning.rules import DEFAULT_MINUTES
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.plan import Plan

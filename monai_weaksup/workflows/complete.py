@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.annotations.standalone import Palette, read_palette
 from monai_weaksup.data.cases import AnnotationSource, Case
-from monai_weaksup.data.completion import complete_strokes
-from monai_weaksup.data.lone_strokes import Palette, read_palette
+from monai_weaksup.data.propagation.completion import complete_strokes
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_image, require_writable, scan_name, write_labels
 from monai_weaksup.io.receipts import Output, folder_lock

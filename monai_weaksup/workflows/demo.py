@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from monai_weaksup.data import load_dataset
-from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import read_image, read_labels, refuse_existing, write_volume
 from monai_weaksup.io.receipts import Output

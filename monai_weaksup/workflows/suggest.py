@@ -13,12 +13,12 @@ from nibabel.affines import apply_affine
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.data import Case, load_dataset
-from monai_weaksup.data.annotations import read_annotation, read_case_image
-from monai_weaksup.data.dataset_file import FILE_NAMES
-from monai_weaksup.data.patients import with_patients
-from monai_weaksup.data.typical import Likeness, choose_typical, distances_between
+from monai_weaksup.data.annotations.read import read_annotation, read_case_image
+from monai_weaksup.data.dataset.load import FILE_NAMES
+from monai_weaksup.data.dataset.patients import with_patients
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.doubt import Spot, find_spots, measure_doubt
+from monai_weaksup.inference.scan_selection import Likeness, choose_typical, distances_between
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import Volume, channel_paths, find_scans, read_grid, scan_name, write_points
 from monai_weaksup.io.receipts import Output

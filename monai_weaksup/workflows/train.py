@@ -37,9 +37,9 @@ from monai_weaksup.data import (
     make_plan,
     unannotated_cases,
 )
-from monai_weaksup.data.audit import Audit
-from monai_weaksup.data.planning import DEFAULT_MINUTES
-from monai_weaksup.data.split import hold_out_patients
+from monai_weaksup.data.audit.dataset import Audit
+from monai_weaksup.data.planning.hold_out import hold_out_patients
+from monai_weaksup.data.planning.rules import DEFAULT_MINUTES
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.engines.methods.catalogue import Ancestor
 from monai_weaksup.errors import InputError

@@ -7,7 +7,7 @@ from monai.bundle import run
 
 from monai_weaksup import InputError, evaluate, export, predict
 from monai_weaksup.bundle import FORMAT_VERSION, Model
-from monai_weaksup.data.phantom import make_phantom
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io import write_volume
 
 

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from nibabel.affines import from_matvec
 
-from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import AnnotationSource, Case
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.plan import UNLABELLED, LabelSpace

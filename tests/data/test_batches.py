@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from monai_weaksup import InputError
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, store
-from monai_weaksup.data.augmentation import random_pose
+from monai_weaksup.data.sampling.augmentation import random_pose
 from plans import plan_with
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from monai_weaksup.data.cases import AnnotationSource
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.plan import UNLABELLED, LabelSpace
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from monai_weaksup import InputError
 from monai_weaksup.data import load_dataset, make_plan
-from monai_weaksup.data.inheritance import inherit_plan
-from monai_weaksup.data.preparation import prepare_image
+from monai_weaksup.data.planning.transfer import inherit_plan
+from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.io import Volume, write_volume
 from monai_weaksup.plan import Plan
 from plans import plan_with

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.layout import Layout
+from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.io import Grid
 from monai_weaksup.plan import Plan
 from plans import plan_with

@@ -4,7 +4,7 @@ import torch
 
 from monai_weaksup import InputError, check, train
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
-from monai_weaksup.data.missing_classes import decide_missing, undrawn_classes
+from monai_weaksup.data.annotations.missing_classes import decide_missing, undrawn_classes
 from monai_weaksup.losses import PartialCrossEntropyLoss
 from monai_weaksup.workflows.training_report import find_report
 from plans import plan_with

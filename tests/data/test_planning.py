@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup.data import Capacity, load_dataset, make_plan, planning
-from monai_weaksup.data.intensity import normalise
-from monai_weaksup.data.survey import Survey
+from monai_weaksup.data.planning.statistics import Survey
+from monai_weaksup.data.preprocessing.intensity import normalise
 from monai_weaksup.plan import Plan
 
 

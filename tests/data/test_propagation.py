@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from monai_weaksup.data import load_dataset, propagate_labels
-from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.intensity import normalise
-from monai_weaksup.data.simulation import simulate_scribbles
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.preprocessing.intensity import normalise
+from monai_weaksup.data.synthetic.annotations import simulate_scribbles
 from monai_weaksup.io import Volume, read_image, read_labels
 
 X, Y, Z = np.indices((48, 48, 24))

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.measure import label
 
-from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
-from monai_weaksup.data.simulation import simulate_points, simulate_scribbles
+from monai_weaksup.data.synthetic.annotations import simulate_points, simulate_scribbles
+from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.io import Volume
 from monai_weaksup.plan import UNLABELLED
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from monai_weaksup import InputError
 from monai_weaksup.data import AnnotationSource, Case, DatasetSpec
-from monai_weaksup.data.split import hold_out_patients
+from monai_weaksup.data.planning.hold_out import hold_out_patients
 from monai_weaksup.plan import LabelSpace
 
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.affines import from_matvec
 
-from monai_weaksup.data.label_mapping import map_labels
-from monai_weaksup.data.phantom import make_phantom
-from monai_weaksup.data.simulation import simulate_scribbles
-from monai_weaksup.data.strokes import is_thin, looks_like_strokes, resampling_damage
+from monai_weaksup.data.annotations.resample import map_labels
+from monai_weaksup.data.annotations.strokes import is_thin, looks_like_strokes, resampling_damage
+from monai_weaksup.data.synthetic.annotations import simulate_scribbles
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io import Grid, Volume
 
 HALVED = Grid((4, 4, 4), from_matvec(2 * np.eye(3), np.full(3, 0.5)))

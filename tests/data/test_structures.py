@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
-from monai_weaksup.data.structures import single_structures
+from monai_weaksup.data.annotations.components import single_structures
 
 
 def mask(*corners):

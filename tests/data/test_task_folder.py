@@ -4,8 +4,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from monai_weaksup.data.annotations import read_annotation, read_case_image
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.annotations.read import read_annotation, read_case_image
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.plan import UNLABELLED
 

@@ -8,7 +8,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
 from monai_weaksup import predict, train
-from monai_weaksup.data.phantom import make_phantom
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io.segments import class_colour
 
 pytest.importorskip("slicer_core")

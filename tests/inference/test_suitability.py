@@ -8,9 +8,9 @@ from monai.bundle import run
 from monai_weaksup import InputError, predict
 from monai_weaksup.bundle.profiling import profile_training
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
-from monai_weaksup.data.preparation import prepare_image
-from monai_weaksup.data.ranges import measure_ranges
-from monai_weaksup.data.structures import single_structures
+from monai_weaksup.data.annotations.components import single_structures
+from monai_weaksup.data.planning.ranges import measure_ranges
+from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Volume, write_volume

@@ -12,7 +12,7 @@ import SimpleITK
 from pydicom import uid
 from pydicom.pixels import apply_modality_lut
 
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, find_scans, read_grid, read_image, scan_name
 

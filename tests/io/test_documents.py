@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import load_json, read_config, read_markups
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK
 
-from monai_weaksup.data.masks import read_mask
+from monai_weaksup.data.annotations.masks import read_mask
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import read_labels, read_segment_names
 

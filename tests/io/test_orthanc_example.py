@@ -13,7 +13,7 @@ import pytest
 import requests
 
 from monai_weaksup import InputError, evaluate
-from monai_weaksup.data.phantom import make_phantom
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io import Volume, write_volume
 
 ORTHANC = shutil.which("Orthanc") or shutil.which("Orthanc", path="/usr/sbin")

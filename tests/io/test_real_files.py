@@ -8,7 +8,7 @@ import pytest
 import slicerio
 from nibabel.affines import apply_affine
 
-from monai_weaksup.data.annotations import read_annotation
+from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.io import Volume, read_grid, read_image, read_labels, read_markups, read_segmentation
 from monai_weaksup.plan import LabelSpace

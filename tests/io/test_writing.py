@@ -8,7 +8,7 @@ import pytest
 import slicerio
 from pydicom.sr.codedict import codes
 
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Volume,

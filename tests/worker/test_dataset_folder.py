@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_weaksup import InputError
-from monai_weaksup.data.dataset_file import load_dataset
+from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.io import Volume, write_labels, write_volume
 from monai_weaksup.worker.dataset_folder import add_case
 from monai_weaksup.worker.server import NeedsConsentError

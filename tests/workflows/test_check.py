@@ -9,7 +9,7 @@ from nibabel.affines import from_matvec
 
 from monai_weaksup import InputError, check, train
 from monai_weaksup.data import load_dataset, make_plan
-from monai_weaksup.data.audit import audit_dataset
+from monai_weaksup.data.audit.dataset import audit_dataset
 from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
 from plans import plan_with
 

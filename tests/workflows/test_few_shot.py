@@ -8,7 +8,7 @@ from monai.bundle import ConfigWorkflow
 
 from monai_weaksup import InputError, export, few_shot, predict
 from monai_weaksup.bundle import Model
-from monai_weaksup.data.phantom import make_phantom
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.inference.few_shot import support
 from monai_weaksup.inference.few_shot.methods import METHODS
 from monai_weaksup.io import Volume, read_labels, write_volume

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from monai_weaksup.data import Case, DatasetSpec
-from monai_weaksup.data.patients import describe_patients, with_patients
+from monai_weaksup.data.dataset.patients import describe_patients, with_patients
 from monai_weaksup.plan import LabelSpace
 from monai_weaksup.workflows.independence import TRAINED_SCANS, describe_independence
 

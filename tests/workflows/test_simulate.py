@@ -6,9 +6,9 @@ import pytest
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.dataset_file import load_dataset
-from monai_weaksup.data.phantom import PHANTOM_CLASSES, make_phantom
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.dataset.load import load_dataset
+from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_labels, write_volume
 from monai_weaksup.plan import UNLABELLED

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 from monai_weaksup import InputError, suggest
 from monai_weaksup.cli.commands import app
 from monai_weaksup.data import load_dataset
-from monai_weaksup.data.annotations import read_annotation
-from monai_weaksup.data.phantom import make_phantom
-from monai_weaksup.data.typical import Likeness, choose_typical
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.inference.doubt import find_spots, measure_doubt
+from monai_weaksup.inference.scan_selection import Likeness, choose_typical
 from monai_weaksup.io import Volume, read_grid, write_points, write_volume
 
 

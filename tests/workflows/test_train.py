@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from monai_weaksup import InputError, demo, evaluate, predict, simulate, train
 from monai_weaksup.bundle import Model, run_folder
-from monai_weaksup.data.phantom import make_phantom
-from monai_weaksup.data.simulation import simulate_scribbles
+from monai_weaksup.data.synthetic.annotations import simulate_scribbles
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io import Volume, read_labels, write_volume
 
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from monai_weaksup.data.annotations.standalone import read_palette
 from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.draft.sources import Source
-from monai_weaksup.data.lone_strokes import read_palette
 from monai_weaksup.errors import InputError
 from monai_weaksup.plan import BACKGROUND
 

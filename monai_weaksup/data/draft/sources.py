@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_weaksup.data.annotations.resample import map_labels
+from monai_weaksup.data.annotations.strokes import looks_like_strokes
 from monai_weaksup.data.class_names import markup_name
 from monai_weaksup.data.draft.discovery import Pairing
-from monai_weaksup.data.label_mapping import map_labels
-from monai_weaksup.data.placement import align
-from monai_weaksup.data.strokes import looks_like_strokes
+from monai_weaksup.data.grids import align
 from monai_weaksup.data.voxel_sample import most_common
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (

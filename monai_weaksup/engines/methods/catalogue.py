@@ -11,7 +11,7 @@ from monai.transforms import CutMix, CutOut, MixUp
 from torch import nn
 
 from monai_weaksup.data import TrainingBatches
-from monai_weaksup.data.inheritance import channels_in, require_fitted
+from monai_weaksup.data.planning.transfer import channels_in, require_fitted
 from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.methods.dividemix import DivideMix, SuspectList
 from monai_weaksup.engines.methods.fine_tuning import FineTuning

@@ -17,7 +17,7 @@ from monai.transforms.regularization.array import Mixer
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_weaksup.data.augmentation import random_pose
+from monai_weaksup.data.sampling.augmentation import random_pose
 from monai_weaksup.ops.transfer import send
 from monai_weaksup.plan import Plan
 

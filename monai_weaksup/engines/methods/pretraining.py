@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_weaksup.data.augmentation import random_appearance
+from monai_weaksup.data.sampling.augmentation import random_appearance
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.methods.perturbations import Deformation, box
 from monai_weaksup.engines.ranks import unwrapped

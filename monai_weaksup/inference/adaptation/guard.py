@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from monai_weaksup.data.placement import Crop
+from monai_weaksup.data.grids import Crop
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.opinion import Labels
 from monai_weaksup.inference.adaptation.scan import within

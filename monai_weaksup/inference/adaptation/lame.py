@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from monai_weaksup.data.placement import bounding_box
+from monai_weaksup.data.grids import bounding_box
 from monai_weaksup.inference.adaptation.guard import Guard
 from monai_weaksup.inference.adaptation.opinion import Labels
 from monai_weaksup.inference.adaptation.scan import Scan, within

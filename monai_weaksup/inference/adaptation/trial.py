@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from monai_weaksup.data.placement import Crop
+from monai_weaksup.data.grids import Crop
 from monai_weaksup.inference.adaptation.corrections import correct_input
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.guard import LENIENT, STRICT, Guard, Limits

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_weaksup.data.placement import bounding_box
+from monai_weaksup.data.grids import bounding_box
 from monai_weaksup.inference.adaptation.scan import within
 from monai_weaksup.inference.few_shot.features import Features, Head
 from monai_weaksup.losses import Context, Objective

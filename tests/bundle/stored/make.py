@@ -15,7 +15,7 @@ from monai_weaksup import export
 from monai_weaksup.bundle import FORMAT_VERSION
 from monai_weaksup.bundle.files import copy_template, write_plan
 from monai_weaksup.data import load_dataset, make_plan
-from monai_weaksup.data.phantom import make_phantom
+from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io import write_volume
 from monai_weaksup.plan.network import unet_spec
 

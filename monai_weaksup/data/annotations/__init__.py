@@ -1,0 +1,1 @@
+"""What people drew or stated about a case, read onto a grid."""

@@ -1,0 +1,70 @@
+"""Telling from the annotations which classes are one anatomical structure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from monai_weaksup.data.annotations.masks import find_structures
+from monai_weaksup.io import Grid
+from monai_weaksup.plan.measured import SingleStructure
+
+if TYPE_CHECKING:
+    from monai_weaksup.data.sampling.cache import PreparedCase
+
+_FEWEST_CASES = 8
+_EXCEPTIONS = 0.05  # The share of cases that may have more pieces, since strokes do not always join up.
+_SPECK = 0.002  # A piece below this share of the largest is a slip of the brush.
+
+
+def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np.ndarray:
+    """Count the separate annotated structures and their voxels, as `(classes, 2)`.
+
+    Row 0 is for all foreground classes together.
+
+    Args:
+        labels: Channel indices for every voxel: a full mask, or strokes that were completed to one.
+        annotation: The channel indices that were painted, and -1 elsewhere.
+        classes: The number of channels.
+    """
+    sizes: list[list[int]] = [[] for _ in range(classes)]
+    for mask, is_union in ((labels, False), ((labels > 0).view(np.uint8), True)):
+        for value, box, region in find_structures(mask):
+            if (annotation[box][region] > 0).any():
+                sizes[0 if is_union else value].append(int(region.sum()))
+    return np.array([(sum(size >= _SPECK * max(group) for size in group), sum(group)) for group in sizes])
+
+
+def single_structures(cases: Sequence[PreparedCase]) -> list[SingleStructure]:
+    """Return the groups of channels that are one piece, in one place, in case after case.
+
+    The groups tried are all foreground classes together and each alone. The place matters because people
+    may mark just one lesion per scan: lesions turn up anywhere, and an organ does not.
+    """
+    classes = len(cases[0].pieces)
+    candidates = {0: list(range(1, classes))} | {k: [k] for k in range(1, classes) if classes > 2}
+    # Copies, so that the files of a large data set are not all open at once.
+    facts = [
+        (case.pieces.copy(), case.anchors.copy(), Grid(case.annotation.shape, case.affine.copy()))
+        for case in cases
+    ]
+    volumes_ml = np.array([pieces[:, 1] * grid.voxel_ml for pieces, _, grid in facts]).T
+    groups = []
+    for index, group in candidates.items():
+        counts, centres, lengths = [], [], []
+        for pieces, anchors, grid in facts:
+            if pieces[index, 0]:
+                points = anchors[np.isin(anchors[:, 0], group), 1:]
+                points_mm = (points - np.divide(grid.shape, 2)) * grid.spacing
+                counts.append(pieces[index, 0])
+                centres.append(points_mm.mean(0))
+                lengths.append(np.ptp(points_mm, axis=0).max())
+        if len(counts) >= _FEWEST_CASES and np.mean(np.greater(counts, 1)) <= _EXCEPTIONS:
+            scatter = np.linalg.norm(centres - np.median(centres, axis=0), axis=1)
+            if np.median(scatter) < np.median(lengths) / 2:
+                # An island of a group is smaller than any of its classes, in case those do not touch.
+                small_ml = min(np.percentile(ml[ml > 0], 10) if ml.any() else 0 for ml in volumes_ml[group])
+                groups.append(SingleStructure(channels=group, island_ml=float(f"{small_ml / 2:.2g}")))
+    return groups

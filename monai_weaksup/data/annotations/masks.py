@@ -1,0 +1,130 @@
+"""Full masks that come without a dataset file: 0 is background and every other value is a class."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from monai_weaksup.data.class_names import name_key, require_class
+from monai_weaksup.data.grids import Crop
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Segment, Volume, read_labels, read_segment_names, read_segmentation
+from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
+
+_FEW_CLASSES = 32  # No scan has so few grey levels.
+
+
+class Structure(NamedTuple):
+    """Voxels of one class that touch by a face, an edge or a corner.
+
+    Attributes:
+        value: The class's value in the mask.
+        box: The tightest box around the voxels.
+        region: Which voxels of that box belong to the structure.
+    """
+
+    value: int
+    box: Crop
+    region: np.ndarray
+
+
+def read_mask(path: Path, names: Mapping[int, str] | None = None, ignore: Collection[int] = ()) -> Volume:
+    """Read a full mask.
+
+    Args:
+        path: A label map or a segmentation. A segment named `background` becomes 0.
+        names: Each class's name by its value, to match segments with. By default they keep their own values.
+        ignore: The values that mean "not annotated". They become `UNLABELLED`.
+
+    Raises:
+        InputError: The file is no label map, or has values or names that no class has, or is an image.
+    """
+    if segmentation := read_segmentation(path):
+        mask = segmentation.flatten(lambda segment: segment_value(path, segment, names))
+    else:
+        mask = read_labels(path)
+        _require_mask(path, np.where(np.isin(mask.data, list(ignore)), 0, mask.data) if ignore else mask.data)
+    if not ignore:
+        return mask
+    return replace(
+        mask, data=np.where(np.isin(mask.data, list(ignore)), UNLABELLED, mask.data.astype(np.int32))
+    )
+
+
+def segment_value(path: Path, segment: Segment, names: Mapping[int, str] | None) -> int:
+    """Return the value that `read_mask` gives to a segment of the file `path`."""
+    if names is None:
+        return 0 if name_key(segment.name) == BACKGROUND else segment.value
+    return [0, *names][require_class(path, "segment", segment.name, [BACKGROUND, *names.values()])]
+
+
+def _require_mask(path: Path, values: np.ndarray) -> None:
+    low, high = int(values.min()), int(values.max())
+    if low < 0 or high > MAX_LABEL_VALUE:
+        raise InputError(
+            f"{path} has values from {low} to {high}, but a mask's lie between 0 and {MAX_LABEL_VALUE}. "
+            "Is it an image?"
+        )
+    if high > _FEW_CLASSES and _varies_like_an_image(values):
+        raise InputError(f"{path} looks like an image, not a mask: most neighbouring voxels differ in value.")
+
+
+def number_segments(paths: Sequence[Path]) -> dict[int, str]:
+    """Return a value for each segment name among masks, which is the one that it is first stored under.
+
+    Raises:
+        InputError: Some masks are label maps, and the others do not agree on what their values mean.
+    """
+    files = {path: read_segment_names(path) for path in paths}
+    label_map = next((path for path, segments in files.items() if segments is None), None)
+    values = {BACKGROUND: 0}
+    names: dict[int, str] = {}
+    for path, segments in files.items():
+        foreground = {value: name for value, name in (segments or {}).items() if name_key(name) != BACKGROUND}
+        # A background segment that comes before others has taken the value of one of them.
+        is_shifted = any(value < max(foreground, default=0) for value in {*(segments or ())} - {*foreground})
+        for stored, name in foreground.items():
+            value = values.setdefault(name_key(name), max(names) + 1 if stored in names else stored)
+            names.setdefault(value, name)
+            if label_map and (value != stored or is_shifted):
+                raise InputError(
+                    f"{path} stores '{name}' as {stored}, which may be another class in {label_map}. "
+                    "Name each value's class, or save both sides as segmentations, which pair by name."
+                )
+    return names
+
+
+def class_boxes(mask: np.ndarray) -> dict[int, Crop]:
+    """Return the tightest box around each foreground value of a mask, by ascending value."""
+    return {value: box for value, box in enumerate(ndimage.find_objects(mask), start=1) if box}
+
+
+def name_classes(values: Iterable[int], given: Mapping[int, str] | None) -> dict[int, str]:
+    """Name foreground values in ascending order: as given, or else like `class_2`.
+
+    Raises:
+        InputError: Two classes, or a class and the background, would share a name.
+    """
+    names = {value: (given or {}).get(value, f"class_{value}") for value in sorted(set(values))}
+    if len({BACKGROUND, *map(str.lower, names.values())}) <= len(names):
+        raise InputError(f"Class names must differ from each other and from '{BACKGROUND}', but are {names}.")
+    return names
+
+
+def find_structures(mask: np.ndarray) -> Iterator[Structure]:
+    """Yield the connected structures of a 2D or 3D mask, class by class."""
+    for value, outer in class_boxes(mask).items():
+        components, _ = ndimage.label(mask[outer] == value, np.ones((3,) * mask.ndim))
+        for index, inner in class_boxes(components).items():
+            box = tuple(slice(o.start + i.start, o.start + i.stop) for o, i in zip(outer, inner, strict=True))
+            yield Structure(value, box, components[inner] == index)
+
+
+def _varies_like_an_image(values: np.ndarray) -> bool:
+    steps = np.diff(values[values > 0])
+    return bool(np.count_nonzero(steps) > max(len(steps) / 2, _FEW_CLASSES))

@@ -1,0 +1,1 @@
+"""The dataset file: its keys, and the cases that it names."""

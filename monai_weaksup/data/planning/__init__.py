@@ -1,0 +1,1 @@
+"""From a data set and the hardware to a plan."""

@@ -1,0 +1,48 @@
+"""Keeping patients out of training, to validate on."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+
+from monai_weaksup.data.annotations.read import read_boxes
+from monai_weaksup.data.cases import Case
+from monai_weaksup.data.dataset.load import DatasetSpec
+from monai_weaksup.errors import InputError
+
+
+def hold_out_patients(dataset: DatasetSpec, share: float, *, seed: int = 0) -> DatasetSpec:
+    """Move about a share of the annotated patients, with all their cases, from training to validation.
+
+    Each patient draws a lot that depends on their name and the seed alone, so they keep their side when
+    others come or go. Only if all lots fall on one side does the nearest patient cross over. The dataset
+    file's own validation cases are kept.
+
+    Raises:
+        InputError: `share` is not between 0 and 1, or there are not two annotated patients.
+    """
+    if not 0 < share < 1:
+        raise InputError(f"The share of patients to hold out must be above 0 and below 1, got {share}.")
+    patients = {case.patient for case in dataset.cases if _can_be_scored(case, dataset)}
+    if len(patients) < 2:
+        raise InputError(
+            f"{dataset.path}: holding out needs masks or strokes of two patients, but there are "
+            f"{len(patients)}. Boxes and descriptors cannot be scored. "
+            "If the count is wrong, say who is who under 'patients'."
+        )
+    lowest, *others, _ = sorted(patients, key=lambda patient: _lot(patient, seed))
+    held = {lowest, *(patient for patient in others if _lot(patient, seed) < share)}
+    moved = (case for case in dataset.cases if case.patient in held and case.annotations)
+    kept = (case for case in dataset.cases if case.patient not in held)
+    return replace(dataset, cases=tuple(kept), validation=(*dataset.validation, *moved))
+
+
+def _lot(patient: str, seed: int) -> float:
+    """Return a number from 0 to 1 that is the same on every machine."""
+    digest = hashlib.sha256(f"{seed} {patient}".encode(errors="surrogateescape")).digest()
+    return int.from_bytes(digest[:8], "big") / 2**64
+
+
+def _can_be_scored(case: Case, dataset: DatasetSpec) -> bool:
+    has_voxels = any(source.path.suffix.lower() != ".json" for source in case.annotations)
+    return has_voxels or (bool(case.annotations) and not read_boxes(case, dataset.classes))

@@ -1,0 +1,56 @@
+"""A scan as the network sees it."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from monai_weaksup.data.preprocessing.intensity import is_padded, normalise
+from monai_weaksup.data.preprocessing.layout import Layout
+from monai_weaksup.errors import InputError
+from monai_weaksup.io import Volume
+from monai_weaksup.plan import Plan
+
+_MOST_VOXELS = 2**30
+
+
+def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor, Layout]:
+    """Reorient, resample and normalise a scan, the same way for training and for prediction.
+
+    Raises:
+        InputError: The scan, which the message calls `name`, has the wrong channels or is too large.
+    """
+    require_channels(scan, plan, name)
+    layout = Layout.of(scan.grid, plan)
+    if math.prod(layout.shape) > _MOST_VOXELS:
+        raise InputError(
+            f"{name} would have {math.prod(layout.shape):,} voxels at the model's {plan.preprocessing.spacing} mm, "
+            f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
+        )
+    image, windows = torch.as_tensor(scan.data), [scale.window for scale in plan.preprocessing.channels]
+    if any(window is None and is_padded(values) for values, window in zip(scan.data, windows, strict=True)):
+        # Resampling would blend the padding into values that the statistics cannot tell from tissue.
+        prepared = layout.apply(normalise(image, windows))
+    else:
+        prepared = normalise(layout.apply(image), windows)
+    return prepared[list(plan.preprocessing.channel_order)], layout
+
+
+def require_channels(scan: Volume, plan: Plan, name: object) -> None:
+    """Raise `InputError` unless a scan has as many channels as the plan."""
+    if len(scan.data) != len(plan.preprocessing.channels):
+        raise InputError(
+            f"{name} has {len(scan.data)} image channels, but the model takes {len(plan.preprocessing.channels)}."
+        )
+
+
+def preparation_settings(plan: Plan) -> tuple[object, ...]:
+    """Return all that `prepare_image` takes from a plan, so that a cache can tell when it has changed."""
+    windows = tuple(tuple(scale.window or ()) for scale in plan.preprocessing.channels)
+    return (
+        plan.preprocessing.axes,
+        tuple(plan.preprocessing.spacing),
+        windows,
+        tuple(plan.preprocessing.channel_order),
+    )

@@ -1,0 +1,1 @@
+"""Labels for the voxels that nobody painted, from those that somebody did."""

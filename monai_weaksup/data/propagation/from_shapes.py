@@ -1,0 +1,172 @@
+"""Where a structure probably lies, judged from its box, its moments or its seeds."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
+
+from monai_weaksup.data.annotations.supervision import Hints
+from monai_weaksup.data.dataset.bounds import ball_radius_mm, middles, range_of
+from monai_weaksup.data.grids import bounding_box
+from monai_weaksup.ops import geodesic_distance
+from monai_weaksup.ops.boxes import BoxOnGrid, box_corners, place_box
+
+_MOMENTS = ("centroid", "spread", "correlation")
+_SURFACE = 5  # The squared Mahalanobis distance of a solid ellipsoid's surface.
+_ELLIPSOID_FILL = 0.47  # Of an upright box. Organs fill a little less than the 0.52 of a true ellipsoid.
+_BOX_DOUBT = (0.45, 1.5)  # The factors by which the true volume may differ from that.
+_NESTED = 0.7  # A box counts as inside another within this share of the sides from its middle.
+_REACH = 4  # How far a structure may extend from its seeds, in radii of a ball of its largest volume.
+_EDGE_COST = 4  # In the same radii: the distance that one standard deviation of contrast is worth.
+_BLUR = 0.6  # In the finest voxels.
+_FOCUS = 3  # How sharply the edges near a box's middle are preferred.
+# Moments fix a shape well, a box roughly, and seeds hardly at all.
+_MOMENTS_TRUST, _BOX_TRUST, _SEEDS_TRUST = 1.0, 0.1, 0.0
+
+
+class Guess(NamedTuple):
+    """A ranking of the voxels near one structure.
+
+    Attributes:
+        channel: Its class.
+        window: The voxels that are ranked.
+        score: Like a log-density, which falls by 2.5 from the middle to the surface. It is minus
+            infinity where the structure cannot be.
+        fewest: How many voxels it has at least.
+        most: How many at most.
+        trust: The weight that labels from such a guess deserve once a network has learnt from them.
+    """
+
+    channel: int
+    window: tuple[slice, ...]
+    score: np.ndarray
+    fewest: float
+    most: float
+    trust: float
+
+
+def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Guess]:
+    """Return a guess for each box of a class, or else one for the class, or none if too little is known."""
+    fewest, most = (ml / hints.grid.voxel_ml for ml in hints.volume_ml(channel))
+    if boxes := [box.affine for box in hints.boxes if box.channel == channel]:
+        known = (fewest if len(boxes) == 1 else 0, most)
+        return [_from_box(image, hints, channel, affine, known) for affine in boxes]
+    if guess := _from_moments(image, hints, channel, fewest, most):
+        return [guess]
+    if hints.marked[channel] and most < math.inf:
+        return [_from_seeds(image, hints, channel, fewest, most)]
+    return []
+
+
+def blur(values: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Smooth the last three axes just enough to calm noise, and hardly across thick slices."""
+    return ndimage.gaussian_filter(values, _BLUR * spacing.min() / spacing, axes=(-3, -2, -1))
+
+
+def _from_box(
+    image: np.ndarray, hints: Hints, channel: int, affine: np.ndarray, known: tuple[float, float]
+) -> Guess:
+    """Fit an ellipsoid that touches all six faces.
+
+    Every correlation matrix gives one such ellipsoid, so an oblique structure gets a slim one.
+    """
+    box = place_box(affine, hints.grid.shape)
+    correlation = _lean(image, hints, affine, box)
+    inside, position = box.inside.numpy(), 2 * box.position.numpy() - 1
+    score = np.where(inside, _log_density(position, correlation / _SURFACE), -np.inf)
+
+    room = int(inside.sum())
+    least_share, most_share = range_of(hints.bounds, "box_fill", channel)
+    low, high = max(known[0], least_share * room), min(known[1], most_share * room, room)
+    typical = _ELLIPSOID_FILL * math.sqrt(np.linalg.det(correlation)) * room
+    for other in hints.boxes:  # A box inside this one holds a cavity or a lesion, which takes up room.
+        nested = np.linalg.solve(affine, other.affine)
+        share = abs(np.linalg.det(nested))
+        if other.channel != channel and share < 1 and np.abs(box_corners(nested) - 0.5).max() < _NESTED:
+            typical *= 1 - 0.7 * share  # Not all of it, since a wall fills its box better.
+    fewest, most = (min(max(typical * factor, low), high) for factor in _BOX_DOUBT)
+    return Guess(channel, box.window, score, fewest, most, _BOX_TRUST)
+
+
+def _lean(image: np.ndarray, hints: Hints, affine: np.ndarray, box: BoxOnGrid) -> np.ndarray:
+    """Estimate the correlation matrix of a structure along its box's axes, from the way that edges run.
+
+    The covariance of a shape is about the inverse of the mean outer product of its normals.
+    """
+    inside, crop = box.inside.numpy(), blur(image[(slice(None), *box.window)], hints.grid.spacing)
+    slopes = [np.gradient(crop, axis=a) if crop.shape[a] > 1 else np.zeros_like(crop) for a in (1, 2, 3)]
+    normals = np.stack(slopes, -1)[:, inside] @ affine[:3, :3]
+    # Edges near the corners belong to other things.
+    weights = np.exp(-_FOCUS * np.square(2 * box.position.numpy()[:, inside] - 1).sum(0))
+    tensor = np.einsum("cni,n,cnj->ij", normals, weights, normals, optimize=True)
+    covariance = np.linalg.inv(tensor + (0.01 * tensor.trace() + 1e-12) * np.eye(3))
+    return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+
+
+def _from_moments(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
+    """Place the ellipsoid that has the stated centroid and covariance.
+
+    Spreads that are not stated are a ball's, and correlations come from the image.
+    """
+    centroid, spread, pairs = (middles(hints.bounds, name, channel) for name in _MOMENTS)
+    grid = hints.grid
+    if np.isnan(centroid).any() or (np.isnan(spread).any() and most == math.inf):
+        return None
+    spread = np.nan_to_num(spread, nan=ball_radius_mm(most * hints.grid.voxel_ml) / math.sqrt(_SURFACE))
+    to_voxels, half_mm = np.linalg.inv(grid.affine), math.sqrt(_SURFACE) * spread
+    correlation, trust = np.eye(3), _MOMENTS_TRUST
+    if np.isnan(pairs).any():
+        around = to_voxels @ from_matvec(np.diag(2 * half_mm), centroid - half_mm)
+        correlation, trust = _lean(image, hints, around, place_box(around, grid.shape)), _BOX_TRUST
+    for (row, column), stated in zip(itertools.combinations(range(3), 2), pairs, strict=True):
+        if not math.isnan(stated):
+            correlation[row, column] = correlation[column, row] = stated
+    variances, axes = np.linalg.eigh(
+        to_voxels[:3, :3] @ (correlation * np.outer(spread, spread)) @ to_voxels[:3, :3].T
+    )
+    variances = variances.clip(min=1 / 12)
+    if most == math.inf:  # No solid with this covariance is larger than the ellipsoid.
+        most = 4 / 3 * math.pi * math.sqrt(np.prod(_SURFACE * variances))
+        fewest = max(fewest, most / 2)
+    covariance, centre = axes * variances @ axes.T, apply_affine(to_voxels, centroid)
+    half = 4 * np.sqrt(covariance.diagonal()) + 1
+    box = place_box(from_matvec(np.diag(2 * half), centre - half), grid.shape)
+    offsets = (2 * box.position.numpy() - 1) * half[:, None, None, None]
+    return (
+        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most, trust)
+        if offsets.size
+        else None
+    )
+
+
+def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess:
+    """Rank voxels by their distance from the seeds, along paths that avoid edges."""
+    seeds, spacing, radius = (
+        hints.annotation == channel,
+        hints.grid.spacing,
+        ball_radius_mm(most * hints.grid.voxel_ml),
+    )
+    reach = np.ceil(_REACH * radius / spacing).astype(int)
+    tight = bounding_box(seeds) or ()
+    window = tuple(
+        slice(max(axis.start - voxels, 0), min(axis.stop + voxels, size))
+        for axis, voxels, size in zip(tight, reach, seeds.shape, strict=True)
+    )
+    distance = geodesic_distance(
+        torch.from_numpy(blur(image[(slice(None), *window)], spacing)),
+        torch.from_numpy(np.where(seeds[window], 0, -1)),
+        spacing=tuple(spacing),
+        mm_per_intensity=_EDGE_COST * radius,
+    )[0].numpy()
+    surface = max(np.quantile(distance, min((fewest + most) / 2 / distance.size, 1)), spacing.min())
+    return Guess(channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most, _SEEDS_TRUST)
+
+
+def _log_density(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return -0.5 * (np.tensordot(np.linalg.inv(covariance), offsets, 1) * offsets).sum(0).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Prepared cases, and the batches that are drawn from them."""

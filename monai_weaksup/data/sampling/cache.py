@@ -1,0 +1,206 @@
+"""Cases as the network sees them, prepared once and kept on disk."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_weaksup import __version__
+from monai_weaksup.data.annotations.components import count_pieces
+from monai_weaksup.data.annotations.coverage import learn_bounds
+from monai_weaksup.data.annotations.missing_classes import undrawn_classes
+from monai_weaksup.data.annotations.raters import Raters, learn_raters
+from monai_weaksup.data.annotations.read import read_case_image
+from monai_weaksup.data.annotations.supervision import read_hints
+from monai_weaksup.data.cases import Bound, Case
+from monai_weaksup.data.preprocessing.prepare import preparation_settings, prepare_image
+from monai_weaksup.data.propagation.propagate import sketch_labels
+from monai_weaksup.io import atomic_path
+from monai_weaksup.ops.jit import run_tasks
+from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
+
+_ANCHORS_PER_CLASS = 256
+_BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
+_BOUND = list(zip(Bound._fields, ("U16", "i8", "i8", "f8", "f8"), strict=True))
+_NO_RATERS = np.empty((0, 0, 0, 0), np.uint8)
+_CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
+
+
+class PreparedCase(NamedTuple):
+    """One case on the network's grid.
+
+    Attributes:
+        image: Normalised intensities, `(C, X, Y, Z)`.
+        annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
+        propagated: The same for the labels that the annotation and bounds imply. Empty for a full mask.
+        anchors: Labelled voxels to centre patches on, as rows of channel, x, y and z.
+        pieces: The separate structures per class, as `count_pieces` returns it.
+        affine: The 4x4 matrix from voxel indices to RAS in mm.
+        marked: Whether each class is painted.
+        known: Whether the labels account for each class. The others may be anywhere.
+        trust: The weight that `propagated` deserves late in training, `(1,)`.
+        boxes: Records with the fields of `Box`, in voxel indices.
+        bounds: Records with the fields of `Bound`.
+        soft: The raters' soft labels in 255ths, `(K, X, Y, Z)`, of which `annotation` is the likeliest class.
+            Empty without raters.
+    """
+
+    image: np.ndarray
+    annotation: np.ndarray
+    propagated: np.ndarray
+    anchors: np.ndarray
+    pieces: np.ndarray
+    affine: np.ndarray
+    marked: np.ndarray
+    known: np.ndarray
+    trust: np.ndarray
+    boxes: np.ndarray
+    bounds: np.ndarray
+    soft: np.ndarray = _NO_RATERS
+
+    @property
+    def is_full_mask(self) -> bool:
+        """Whether every voxel is annotated."""
+        return self.propagated.size == 0
+
+
+class CaseStore(Sequence[PreparedCase]):
+    """Prepared cases, mapped from files so that a data set may be larger than memory.
+
+    Args:
+        cases: The cases to prepare.
+        classes: What the values in their annotations mean.
+        plan: How to prepare them.
+        folder: Holds the files. They are reused until a source file or the plan's preparation changes.
+    """
+
+    def __init__(self, cases: Sequence[Case], classes: LabelSpace, plan: Plan, folder: Path | str) -> None:
+        self.cases, self.classes, self.plan = list(cases), classes, plan
+        self._folder = Path(folder)
+        self._loaded: list[PreparedCase] = []
+
+    @cached_property
+    def learnt(self) -> list[Bound]:
+        """The volumes that the full masks suggest for the other cases."""
+        return learn_bounds(self.cases, self.classes)
+
+    @cached_property
+    def undrawn(self) -> np.ndarray:
+        """Whether each class is in each case's scan but not in its annotation, `(cases, channels)`."""
+        return undrawn_classes(self.cases, self.classes)
+
+    @cached_property
+    def folders(self) -> list[Path]:
+        """Where each case is kept. The name changes with anything that shapes the case."""
+        rated = _digest([(case, case.stamps) for case in self.cases if case.raters])
+        shared = (__version__, self.classes, preparation_settings(self.plan), self.learnt, rated)
+        cases = zip(self.cases, self.undrawn.tolist(), strict=True)
+        return [self._folder / _digest((case, case.stamps, undrawn, shared)) for case, undrawn in cases]
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, index: int) -> PreparedCase:  # type: ignore[override]
+        return self._loaded[index] if self._loaded else self._load(index, mmap_mode="r")
+
+    def __getstate__(self) -> dict[str, object]:
+        """Let a spawned data-loader worker map the files, instead of sending it a copy of the arrays."""
+        return self.__dict__ | {"_loaded": []}
+
+    def prepare(self, on_case: Callable[[], object] = lambda: None) -> None:
+        """Prepare the cases that are not on disk yet, several at a time, calling `on_case` after each.
+
+        Raises:
+            InputError: A file is unusable.
+        """
+        is_complete = all(folder.exists() for folder in self.folders)
+        raters = None if is_complete else learn_raters(self.cases, self.classes)
+
+        def prepare_one(index: int) -> None:
+            if not self.folders[index].exists():
+                case = prepare_case(
+                    self.cases[index], self.classes, self.plan, self.learnt, raters, self.undrawn[index]
+                )
+                with atomic_path(self.folders[index]) as folder:
+                    folder.mkdir()
+                    for name, array in case._asdict().items():
+                        np.save(folder / name, array)
+            on_case()
+
+        run_tasks(prepare_one, range(len(self)))
+        if sum(file.stat().st_size for f in self.folders for file in f.iterdir()) < _CASES_IN_MEMORY:
+            self._loaded = [self._load(index, mmap_mode=None) for index in range(len(self))]
+
+    def _load(self, index: int, mmap_mode: str | None) -> PreparedCase:
+        files = (self.folders[index] / f"{name}.npy" for name in PreparedCase._fields)
+        arrays = [np.asarray(np.load(file, mmap_mode=mmap_mode)) for file in files]  # type: ignore[arg-type]
+        for array in arrays:
+            array.flags.writeable = False  # Mapped or not, so that Numba compiles for one type.
+        return PreparedCase(*arrays)
+
+
+def prepare_case(
+    case: Case,
+    classes: LabelSpace,
+    plan: Plan,
+    learnt: Sequence[Bound] = (),
+    raters: Raters | None = None,
+    undrawn: np.ndarray | None = None,
+) -> PreparedCase:
+    """Read a case onto the network's grid, and derive what its hints imply.
+
+    `read_hints` takes `learnt`, and `undrawn` is the case's row of `undrawn_classes`.
+    """
+    image, layout = prepare_image(read_case_image(case), plan, case.image)
+    soft, fused = _fuse(raters.fuse(case, layout.grid)) if raters and case.raters else (_NO_RATERS, None)
+    hints = read_hints(case, classes, layout.grid, learnt, fused)
+    annotation = completed = cores = anchored = hints.annotation
+    propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
+    if not case.is_supervised:
+        propagated = annotation
+    elif annotation.min() >= 0:
+        known = known if undrawn is None else ~undrawn
+    else:
+        propagated, completed, cores, known, trust = sketch_labels(image.numpy(), hints)
+        is_sketched = known & ~(hints.marked & hints.marked[0])
+        anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)
+    return PreparedCase(
+        image.numpy(),
+        annotation,
+        propagated,
+        _anchors(anchored),
+        count_pieces(completed, cores, len(classes)),
+        layout.grid.affine,
+        hints.marked,
+        known,
+        np.array([trust], np.float32),
+        np.array([tuple(box) for box in hints.boxes], _BOX),
+        np.array([tuple(bound) for bound in hints.bounds], _BOUND),
+        soft,
+    )
+
+
+def _fuse(soft: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return soft labels as bytes, and their likeliest class."""
+    likeliest = np.where(soft.any(0), soft.argmax(0), UNLABELLED)
+    return np.rint(255 * soft).astype(np.uint8), likeliest.astype(np.int16)
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:24]
+
+
+def _anchors(annotation: np.ndarray) -> np.ndarray:
+    """Return evenly spread voxels of each annotated class."""
+    rows = [np.empty((0, 4), np.int64)]
+    for channel in np.flatnonzero(np.bincount(annotation.ravel() + 1)[1:]):
+        voxels = np.flatnonzero(annotation == channel)
+        voxels = voxels[np.linspace(0, len(voxels) - 1, min(len(voxels), _ANCHORS_PER_CLASS)).astype(int)]
+        positions = np.unravel_index(voxels, annotation.shape)
+        rows.append(np.column_stack([np.full(len(voxels), channel), *positions]))
+    return np.concatenate(rows)
