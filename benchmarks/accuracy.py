@@ -34,11 +34,10 @@ def main() -> None:
         seconds = time.perf_counter() - start
         predict(folder / "model", args.val / "images", out=folder / "predictions")
         scores, plan = evaluate(folder / "predictions", args.val / "labels"), Model(folder / "model").plan
+    steps = plan.schedule.steps
     per_class = ", ".join(f"{summary.dice:.3f}" for summary in scores.classes.values())
     print("| Budget | Seconds taken | Steps | Mean Dice | Per class |\n|---|---|---|---|---|")
-    print(
-        f"| {args.minutes} min | {seconds:.0f} | {plan.schedule.steps} | {scores.mean_dice:.4f} | {per_class} |"
-    )
+    print(f"| {args.minutes} min | {seconds:.0f} | {steps} | {scores.mean_dice:.4f} | {per_class} |")
 
 
 if __name__ == "__main__":

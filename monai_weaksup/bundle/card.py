@@ -41,7 +41,8 @@ def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
         "Data": f"{record['cases']} scans, {record['full_masks']} of them with a full mask",
         "Scans without annotations": record["unannotated"],
         "Methods": ", ".join(plan.schedule.methods) or "none beside the objective",
-        "Training": f"{plan.schedule.steps} steps from seed {plan.schedule.seed}, on {record['ranks']} x {record['device']}",
+        "Training": f"{record['steps']} steps from seed {record['seed']}, "
+        f"on {record['ranks']} x {record['device']}",
         "Software": ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
         "Accuracy": "Not recorded here. Score it on full masks from your own scanner before relying on it.",
     }

@@ -94,8 +94,8 @@ def _drop_unbuilt_methods(trainer: ObjectiveTrainer, batches: TrainingBatches) -
     plan = batches.plan
     if plan.schedule.methods and not trainer.methods:
         warnings.warn(
-            f"The train config has no `methods`, so it trains without {', '.join(plan.schedule.methods)}. A copy of "
-            "the current template has them.",
+            f"The train config has no `methods`, so it trains without {', '.join(plan.schedule.methods)}. "
+            "A copy of the current template has them.",
             stacklevel=3,
         )
         patches = plan.schedule.batch_size * (2 if SELF_TRAINING.intersection(plan.schedule.methods) else 1)

@@ -109,8 +109,8 @@ class ObjectiveTrainer(SupervisedTrainer):
         """
         if self.state.iteration >= self.plan.schedule.steps:
             raise InputError(
-                f"All {self.plan.schedule.steps} planned steps are taken. Plan {STEPS_PER_EPOCH} for each epoch of "
-                "each round."
+                f"All {self.plan.schedule.steps} planned steps are taken. Plan {STEPS_PER_EPOCH} for each "
+                "epoch of each round."
             )
         if isinstance(sampler := getattr(self.data_loader, "sampler", None), StepSampler):
             sampler.taken = self.state.iteration

@@ -52,7 +52,8 @@ def _require_plausible_size(grid: Grid, plan: Plan, name: object) -> None:
     if max(voxels, extent) < 1 / _ABSURD_FACTOR or min(voxels, extent) > _ABSURD_FACTOR:
         raise InputError(
             f"{name} has voxels of {in_plane:.3g} mm and is {longest_side_mm(grid):.3g} mm long, but the "
-            f"model works at {min(plan.preprocessing.spacing):.3g} mm. Is its header in mm? Correct its voxel size."
+            f"model works at {min(plan.preprocessing.spacing):.3g} mm. Is its header in mm? "
+            "Correct its voxel size."
         )
 
 

@@ -16,15 +16,15 @@ from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, load_dataset
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.planning.ranges import ANY_VOLUME_ML
-from monai_weaksup.data.planning.statistics import survey
+from monai_weaksup.data.planning.statistics import measure_dataset
 from monai_weaksup.data.planning.transfer import match_channels, with_windows_of
-from monai_weaksup.data.sampling.cache import PreparedCase, prepare_case
+from monai_weaksup.data.sampling.store import PreparedCase, prepare_case
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
 from monai_weaksup.inference.few_shot.fitting import fit_support
 from monai_weaksup.inference.few_shot.inferer import check_method
 from monai_weaksup.inference.few_shot.support import draw_support
-from monai_weaksup.plan import Plan
+from monai_weaksup.plan import LabelSpace, Measured, Plan
 from monai_weaksup.plan.measured import TrainingRanges
 from monai_weaksup.plan.preprocessing import is_thick, stored_spacing
 from monai_weaksup.workflows.progress import Progress, silent
@@ -88,9 +88,8 @@ def few_shot(
     expected_ml = (network.volume_ml.cpu().numpy() * [1 / _UNEXPECTED_FACTOR, _UNEXPECTED_FACTOR]).clip(
         *ANY_VOLUME_ML
     )
-    plan = replace(
-        plan, ranges=plan.measured.ranges and plan.measured.ranges | {"volume_ml": expected_ml.tolist()}
-    )
+    ranges = plan.measured.ranges and plan.measured.ranges | {"volume_ml": expected_ml.tolist()}
+    plan = replace(plan, measured=Measured(ranges=ranges))
     with delivering(out, overwrite, source=source.root):
         save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
     return plan
@@ -98,7 +97,7 @@ def few_shot(
 
 def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
     """Prepare scans as the network is used to, unless their slices differ or the classes are too small."""
-    facts = survey(dataset)
+    facts = measure_dataset(dataset)
     if is_thick(facts.spacing) != source.preprocessing.thick_slices or (
         facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.preprocessing.spacing)
     ):
@@ -111,16 +110,16 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
     )
     plan = replace(
         source,
-        class_names=list(dataset.classes.names),
-        class_values=list(dataset.classes.values),
-        channel_endings=list(dataset.channels) or None,
-        normalisation=facts.normalisation,
-        channel_order=match_channels(source, facts.normalisation, "model"),
+        classes=LabelSpace(dataset.classes.names, dataset.classes.values),
+        preprocessing=replace(
+            source.preprocessing,
+            channels=facts.normalisation,
+            channel_endings=list(dataset.channels) or None,
+            channel_order=match_channels(source, facts.normalisation, "model"),
+        ),
+        schedule=replace(source.schedule, methods=()),
+        measured=Measured(ranges=ranges),
         volume_priors=dataset.volume_priors,
-        methods=(),
-        single_structures=(),
-        profile=None,
-        ranges=ranges,
         corrections=(),
     )
     return with_windows_of(source, plan)

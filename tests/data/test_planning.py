@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup.data import Capacity, load_dataset, make_plan, planning
-from monai_weaksup.data.planning.statistics import Survey
+from monai_weaksup.data.planning.statistics import DatasetStatistics
 from monai_weaksup.data.preprocessing.intensity import normalise
 from monai_weaksup.plan import Plan
 
@@ -19,7 +19,7 @@ def case(shape=(40, 40, 8), air=0.0, organ=60.0):
 @pytest.fixture(scope="module")
 def plan_for(phantoms):
     def plan(shape, spacing, capacity, smallest_mm=100):
-        facts = Survey(
+        facts = DatasetStatistics(
             "SRA",
             np.array(spacing, float),
             np.multiply(shape, spacing),
@@ -27,7 +27,7 @@ def plan_for(phantoms):
             smallest_mm,
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(planning, "survey", lambda _: facts)
+            patch.setattr(planning, "measure_dataset", lambda _: facts)
             return make_plan(load_dataset(phantoms / "dense.yaml"), capacity=capacity)
 
     return plan

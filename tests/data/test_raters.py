@@ -5,7 +5,7 @@ from monai_weaksup import train
 from monai_weaksup.data import TrainingBatches, load_dataset
 from monai_weaksup.data.annotations.raters import learn_raters
 from monai_weaksup.data.annotations.read import read_annotation
-from monai_weaksup.data.sampling.cache import CaseStore
+from monai_weaksup.data.sampling.store import CaseStore
 from monai_weaksup.data.sampling.warp import cut_patch
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_grid, write_volume

@@ -37,7 +37,7 @@ class NodeBox(QtWidgets.QComboBox):
         self.currentNodeChanged.emit(node)
 
 
-class Section(QtWidgets.QGroupBox):
+class StrictModel(QtWidgets.QGroupBox):
     text = QtCore.Property(str, QtWidgets.QGroupBox.title, QtWidgets.QGroupBox.setTitle)
 
 
@@ -52,7 +52,7 @@ class Loader(QtUiTools.QUiLoader):
             "ctkPathLineEdit": PathEdit,
             "QLineEdit": LineEdit,
             "qMRMLNodeComboBox": NodeBox,
-            "ctkCollapsibleButton": Section,
+            "ctkCollapsibleButton": StrictModel,
             "qMRMLWidget": Panel,
         }.get(kind)
         widget = stand_in(parent) if stand_in else super().createWidget(kind, parent, name)

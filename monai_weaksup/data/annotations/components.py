@@ -12,7 +12,7 @@ from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import SingleStructure
 
 if TYPE_CHECKING:
-    from monai_weaksup.data.sampling.cache import PreparedCase
+    from monai_weaksup.data.sampling.store import PreparedCase
 
 _FEWEST_CASES = 8
 _EXCEPTIONS = 0.05  # The share of cases that may have more pieces, since strokes do not always join up.

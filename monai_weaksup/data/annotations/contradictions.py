@@ -15,14 +15,14 @@ from monai_weaksup.io import Grid
 from monai_weaksup.ops.boxes import box_corners, place_box
 
 if TYPE_CHECKING:
-    from monai_weaksup.data.annotations.supervision import Hints
+    from monai_weaksup.data.annotations.supervision import Supervision
 
 _ROUNDING = 1.25  # Resampling may change an annotated volume by this factor.
 _LOOSE = 3  # Voxels by which a stroke may overshoot its box.
 _FLAT = 5  # A box on one slice that is this many times as wide as it is thick was drawn in 2D.
 
 
-def contradictions(hints: Hints, channel: int) -> Iterator[str]:
+def contradictions(hints: Supervision, channel: int) -> Iterator[str]:
     """Say why a class cannot be as its bounds, boxes and strokes describe it."""
     grid, (low, high) = hints.grid, hints.volume_ml(channel)
     boxes = [box.affine for box in hints.boxes if box.channel == channel]
@@ -59,7 +59,7 @@ def _is_flat(affine: np.ndarray, grid: Grid) -> bool:
     return bool(min(grid.shape) > 1 and voxels[thinnest] < 1.5 and mm[middle] > _FLAT * mm[thinnest])
 
 
-def _out_of_place(hints: Hints, channel: int, boxes: Sequence[np.ndarray]) -> Iterator[str]:
+def _out_of_place(hints: Supervision, channel: int, boxes: Sequence[np.ndarray]) -> Iterator[str]:
     corners, place = corners_in(hints.grid, Grid((1, 1, 1), np.eye(4))), "the scan"
     if boxes:
         corners = apply_affine(hints.grid.affine, np.concatenate([box_corners(box) for box in boxes]))

@@ -20,7 +20,7 @@ from monai_weaksup.plan import LabelSpace
 
 
 @dataclass(frozen=True)
-class Hints:
+class Supervision:
     """One case's supervision.
 
     Attributes:
@@ -43,9 +43,9 @@ class Hints:
         return max(low, 0), high
 
 
-def read_hints(
+def read_supervision(
     case: Case, classes: LabelSpace, grid: Grid, learnt: Sequence[Bound] = (), fused: np.ndarray | None = None
-) -> Hints:
+) -> Supervision:
     """Read a case's annotations onto a grid, and settle which bounds apply.
 
     Args:
@@ -59,13 +59,15 @@ def read_hints(
         InputError: A file is unusable, or no segmentation of this scan could fit all of its hints.
     """
     annotation = read_annotation(case, classes, grid) if fused is None else fused
-    return settle_hints(case, classes, Volume(annotation, grid.affine), read_boxes(case, classes), learnt)
+    return settle_supervision(
+        case, classes, Volume(annotation, grid.affine), read_boxes(case, classes), learnt
+    )
 
 
-def settle_hints(
+def settle_supervision(
     case: Case, classes: LabelSpace, labels: Volume, boxes: Sequence[Box], learnt: Sequence[Bound] = ()
-) -> Hints:
-    """Do as `read_hints` does, with labels and boxes in world space that are already read.
+) -> Supervision:
+    """Do as `read_supervision` does, with labels and boxes in world space that are already read.
 
     A full mask needs neither boxes nor bounds. A class that may be absent has no shape to bound.
     """
@@ -79,7 +81,7 @@ def settle_hints(
                 f"{case.image}: '{classes.names[channel]}' has a box, but the case's full mask lacks it, so "
                 "it would be trained as something else. Add it to the mask."
             )
-        return Hints(grid, annotation, (), (), marked)
+        return Supervision(grid, annotation, (), (), marked)
     located = {
         *np.flatnonzero(marked).tolist(),
         *(b.channel for b in case.bounds if b.descriptor == "centroid"),
@@ -91,7 +93,7 @@ def settle_hints(
         if bound.descriptor == "volume"
         or present.issuperset(bound[1:3] if bound.descriptor == "ratio" else bound[1:2])
     ]
-    hints = Hints(grid, annotation, boxes, bounds, marked)
+    hints = Supervision(grid, annotation, boxes, bounds, marked)
     for channel, name in enumerate(classes.names[1:], start=1):
         for cause in contradictions(hints, channel):
             raise InputError(f"{case.image}: '{name}' {cause}.")

@@ -11,7 +11,7 @@ from nibabel.affines import from_matvec
 
 from monai_weaksup.data.annotations.read import read_annotation, read_boxes, read_case_image
 from monai_weaksup.data.annotations.strokes import looks_like_strokes, resampling_damage
-from monai_weaksup.data.annotations.supervision import settle_hints
+from monai_weaksup.data.annotations.supervision import settle_supervision
 from monai_weaksup.data.audit.findings import Finding, Level
 from monai_weaksup.data.audit.measurements import CaseFacts, Content, measure_case
 from monai_weaksup.data.cases import Box, Case
@@ -69,7 +69,7 @@ def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[Case
     boxes = attempt(read_boxes, case, classes) if grid else None
     hints = None
     if grid and labels is not None and boxes is not None:  # A case whose hints contradict is still shown.
-        hints = attempt(settle_hints, case, classes, Volume(labels, grid.affine), boxes)
+        hints = attempt(settle_supervision, case, classes, Volume(labels, grid.affine), boxes)
     if grid and len(case.annotations) > 1:  # Reading them together stops at the first bad file.
         alone = (replace(case, annotations=(source,)) for source in case.annotations)
         each = (attempt(read_annotation, part, classes, grid) for part in alone)
@@ -141,7 +141,9 @@ def _resample(
     """Return the voxels per channel that are overruled on the plan's grid, and what to say about it."""
     is_full = content.labels.data.min() > UNLABELLED
     after = Volume(read_annotation(case, classes, layout.grid), layout.grid.affine)
-    settle_hints(case, classes, after, content.boxes)  # Hints may contradict each other on this grid alone.
+    settle_supervision(
+        case, classes, after, content.boxes
+    )  # Supervision may contradict each other on this grid alone.
     overruled, lost = resampling_damage(content.labels, after, len(classes), first=int(is_full))
     remarks: list[_Remark] = []
     for channel in np.flatnonzero(overruled).tolist():

@@ -9,11 +9,11 @@ from pydantic import ValidationInfo, field_validator
 
 from monai_weaksup.data.annotations.suspects import FEWEST_CASES
 from monai_weaksup.data.cases import Case
-from monai_weaksup.data.dataset.strict_model import Section, suggest
+from monai_weaksup.data.dataset.strict_model import StrictModel, suggest
 from monai_weaksup.plan.schedule import PretrainingMethod, UnannotatedMethod
 
 
-class MethodChoice(Section):
+class MethodChoice(StrictModel):
     """What to do beyond fitting the annotations.
 
     Attributes:

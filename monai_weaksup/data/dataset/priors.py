@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from monai_weaksup.data.dataset.strict_model import Section
+from monai_weaksup.data.dataset.strict_model import StrictModel
 
 
 def _require_pair(bounds: Any) -> Any:
@@ -27,7 +27,7 @@ _Range = Annotated[tuple[_Size, _Size], BeforeValidator(_require_pair), AfterVal
 _Shares = Annotated[tuple[_Share, _Share], BeforeValidator(_require_pair), AfterValidator(_require_range)]
 
 
-class Prior(Section):
+class Prior(StrictModel):
     """The ranges that a class keeps to in every scan that has it.
 
     Attributes:

@@ -16,7 +16,7 @@ from pydantic import (
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.dataset.methods import MethodChoice
 from monai_weaksup.data.dataset.priors import Prior
-from monai_weaksup.data.dataset.strict_model import Section, suggest
+from monai_weaksup.data.dataset.strict_model import StrictModel, suggest
 from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE
 
 Modality = Literal["ct", "mr", "pet", "other"]
@@ -49,21 +49,21 @@ _Unlabelled = Annotated[
 ]
 
 
-class SourceEntry(Section):
+class SourceEntry(StrictModel):
     """One entry of `annotations`: a file or a folder, perhaps with an `unlabelled` of its own."""
 
     path: _Text
     unlabelled: _Unlabelled = None
 
 
-class ValidationEntry(Section):
+class ValidationEntry(StrictModel):
     """The `validation` key: scans that are not trained on, and their full masks."""
 
     images: _Texts
     references: _Texts
 
 
-class DatasetFile(Section):
+class DatasetFile(StrictModel):
     """The content of a dataset file, with paths as they were written."""
 
     images: _Texts

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, model_validator
 
 
-class Section(BaseModel):
+class StrictModel(BaseModel):
     """A mapping that refuses unknown keys and suggests the nearest known one."""
 
     model_config = ConfigDict(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from monai_weaksup.data.dataset.load import DatasetSpec
-from monai_weaksup.data.planning.statistics import Survey, survey
+from monai_weaksup.data.planning.statistics import DatasetStatistics, measure_dataset
 from monai_weaksup.data.planning.transfer import inherit_plan
 from monai_weaksup.data.planning.unannotated import usable_cases
 from monai_weaksup.ops.devices import fastest_precision
@@ -84,7 +84,7 @@ def make_plan(
     """
     device = torch.device(device)
     capacity = capacity or Capacity.of(device)
-    facts = survey(dataset)
+    facts = measure_dataset(dataset)
     spacing = _choose_spacing(facts, capacity)
     shape = np.maximum(facts.extent_mm / spacing, 1)
     patch = _choose_patch(shape, spacing, capacity.patch_voxels)
@@ -115,7 +115,7 @@ def make_plan(
     return inherit_plan(plan, source=source, teacher=teacher)
 
 
-def _choose_spacing(facts: Survey, capacity: Capacity) -> np.ndarray:
+def _choose_spacing(facts: DatasetStatistics, capacity: Capacity) -> np.ndarray:
     """Keep the median spacing, unless scans are too large and their structures can bear coarser voxels."""
     spacing = facts.spacing
     while np.prod(facts.extent_mm / spacing) > capacity.scan_voxels:

@@ -12,13 +12,13 @@ from nibabel.orientations import aff2axcodes
 
 from monai_weaksup.data.annotations.masks import find_structures
 from monai_weaksup.data.annotations.read import read_case_image
-from monai_weaksup.data.annotations.supervision import Hints, read_hints
+from monai_weaksup.data.annotations.supervision import Supervision, read_supervision
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
 from monai_weaksup.data.preprocessing.hounsfield import has_air, has_negatives, why_not_hounsfield
 from monai_weaksup.data.preprocessing.intensity import normalise, sample_intensities
 from monai_weaksup.data.preprocessing.layout import orient, slice_spacing
-from monai_weaksup.data.propagation.propagate import sketch_labels
+from monai_weaksup.data.propagation.propagate import propagate_supervision
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.ops.jit import run_tasks
@@ -34,7 +34,7 @@ _THICK_FIRST = {"S": "SRA", "A": "ASR", "R": "RAS"}
 
 
 @dataclass(frozen=True)
-class Survey:
+class DatasetStatistics:
     """A data set's typical scan.
 
     Attributes:
@@ -59,7 +59,7 @@ class _Sample:
     lengths_mm: list[tuple[int, float]]
 
 
-def survey(dataset: DatasetSpec) -> Survey:
+def measure_dataset(dataset: DatasetSpec) -> DatasetStatistics:
     """Read every annotated case's header, and the voxels of a few that show every class.
 
     Raises:
@@ -78,7 +78,7 @@ def survey(dataset: DatasetSpec) -> Survey:
     found: dict[Case, _Sample] = {}
     run_tasks(lambda case: found.update({case: _read_sample(case, dataset.classes)}), chosen)
     samples = [found[case] for case in chosen]
-    return Survey(
+    return DatasetStatistics(
         axes=axes or "RAS",
         spacing=np.median(spacings, axis=0),
         extent_mm=np.median(spacings * shapes, axis=0),
@@ -113,11 +113,11 @@ def _choose_cases(cases: Sequence[Case], classes: LabelSpace) -> list[Case]:
 
 
 def _classes_in(case: Case, classes: LabelSpace) -> set[int]:
-    hints = read_hints(case, classes, read_grid(case.image))
+    hints = read_supervision(case, classes, read_grid(case.image))
     return {*np.flatnonzero(hints.marked).tolist(), *_hinted(hints)}
 
 
-def _hinted(hints: Hints) -> set[int]:
+def _hinted(hints: Supervision) -> set[int]:
     """Return the classes that have a box, or a bound which says that they are there."""
     bounds = (bound for bound in hints.bounds if bound.descriptor != "volume" or bound.low > 0)
     return {box.channel for box in hints.boxes} | {bound.channel for bound in bounds}
@@ -125,10 +125,10 @@ def _hinted(hints: Hints) -> set[int]:
 
 def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
     image = read_case_image(case)
-    hints = read_hints(case, classes, image.grid)
+    hints = read_supervision(case, classes, image.grid)
     labels = hints.annotation.clip(min=0)
     if any(not (hints.marked[0] and hints.marked[k]) for k in _hinted(hints)):  # Strokes do not show it.
-        labels = sketch_labels(normalise(torch.as_tensor(image.data), None).numpy(), hints).completed
+        labels = propagate_supervision(normalise(torch.as_tensor(image.data), None).numpy(), hints).completed
     values, channels = image.data[:, labels > 0], labels[labels > 0]
     return _Sample(
         voxels=[sample_intensities(channel).copy() for channel in image.data],

@@ -41,8 +41,9 @@ def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None
         and match_channels(source, plan.preprocessing.channels, "model to start from") != order
     ):
         raise InputError(
-            f"The teacher takes the channels {', '.join(teacher.preprocessing.channel_names)}, but the model to start from "
-            f"takes {', '.join(source.preprocessing.channel_names)}. Both see the same patches, so leave one of them out."
+            f"The teacher takes the channels {', '.join(teacher.preprocessing.channel_names)}, but the "
+            f"model to start from takes {', '.join(source.preprocessing.channel_names)}. "
+            "Both see the same patches, so leave one of them out."
         )
     plan = plan.with_preprocessing(channel_order=order)
     new = [
@@ -114,7 +115,8 @@ def match_channels(model: Plan, scales: Sequence[Channel], role: str) -> list[in
     """
     if len(model.preprocessing.channels) != len(scales):
         raise InputError(
-            f"The {role} takes {len(model.preprocessing.channels)} image channels, but the scans have {len(scales)}."
+            f"The {role} takes {len(model.preprocessing.channels)} image channels, "
+            f"but the scans have {len(scales)}."
         )
     names = [scale.name for scale in scales]
     ours, theirs = (
@@ -126,8 +128,8 @@ def match_channels(model: Plan, scales: Sequence[Channel], role: str) -> list[in
         if _are_numbers(ours) or _are_numbers(theirs):  # Only their place in a scan can be compared.
             return list(model.preprocessing.channel_order)
         mismatch = (
-            f"The {role} takes the channels {', '.join(model.preprocessing.channel_names)}, but the scans have "
-            f"{', '.join(names)}."
+            f"The {role} takes the channels {', '.join(model.preprocessing.channel_names)}, but the "
+            f"scans have {', '.join(names)}."
         )
         if role == "teacher":
             raise InputError(f"{mismatch} If they are the same, give them the teacher's names.")

@@ -25,7 +25,8 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
     layout = Layout.of(scan.grid, plan)
     if math.prod(layout.shape) > _MOST_VOXELS:
         raise InputError(
-            f"{name} would have {math.prod(layout.shape):,} voxels at the model's {plan.preprocessing.spacing} mm, "
+            f"{name} would have {math.prod(layout.shape):,} voxels at the model's "
+            f"{plan.preprocessing.spacing} mm, "
             f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
         )
     image, windows = torch.as_tensor(scan.data), [scale.window for scale in plan.preprocessing.channels]
@@ -41,7 +42,8 @@ def require_channels(scan: Volume, plan: Plan, name: object) -> None:
     """Raise `InputError` unless a scan has as many channels as the plan."""
     if len(scan.data) != len(plan.preprocessing.channels):
         raise InputError(
-            f"{name} has {len(scan.data)} image channels, but the model takes {len(plan.preprocessing.channels)}."
+            f"{name} has {len(scan.data)} image channels, "
+            f"but the model takes {len(plan.preprocessing.channels)}."
         )
 
 

@@ -11,7 +11,7 @@ import torch
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
-from monai_weaksup.data.annotations.supervision import Hints
+from monai_weaksup.data.annotations.supervision import Supervision
 from monai_weaksup.data.dataset.bounds import ball_radius_mm, middles, range_of
 from monai_weaksup.data.grids import bounding_box
 from monai_weaksup.ops import geodesic_distance
@@ -30,7 +30,7 @@ _FOCUS = 3  # How sharply the edges near a box's middle are preferred.
 _MOMENTS_TRUST, _BOX_TRUST, _SEEDS_TRUST = 1.0, 0.1, 0.0
 
 
-class Guess(NamedTuple):
+class ShapeEstimate(NamedTuple):
     """A ranking of the voxels near one structure.
 
     Attributes:
@@ -51,7 +51,7 @@ class Guess(NamedTuple):
     trust: float
 
 
-def guess_structures(image: np.ndarray, hints: Hints, channel: int) -> list[Guess]:
+def estimate_shapes(image: np.ndarray, hints: Supervision, channel: int) -> list[ShapeEstimate]:
     """Return a guess for each box of a class, or else one for the class, or none if too little is known."""
     fewest, most = (ml / hints.grid.voxel_ml for ml in hints.volume_ml(channel))
     if boxes := [box.affine for box in hints.boxes if box.channel == channel]:
@@ -70,8 +70,8 @@ def blur(values: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def _from_box(
-    image: np.ndarray, hints: Hints, channel: int, affine: np.ndarray, known: tuple[float, float]
-) -> Guess:
+    image: np.ndarray, hints: Supervision, channel: int, affine: np.ndarray, known: tuple[float, float]
+) -> ShapeEstimate:
     """Fit an ellipsoid that touches all six faces.
 
     Every correlation matrix gives one such ellipsoid, so an oblique structure gets a slim one.
@@ -91,10 +91,10 @@ def _from_box(
         if other.channel != channel and share < 1 and np.abs(box_corners(nested) - 0.5).max() < _NESTED:
             typical *= 1 - 0.7 * share  # Not all of it, since a wall fills its box better.
     fewest, most = (min(max(typical * factor, low), high) for factor in _BOX_DOUBT)
-    return Guess(channel, box.window, score, fewest, most, _BOX_TRUST)
+    return ShapeEstimate(channel, box.window, score, fewest, most, _BOX_TRUST)
 
 
-def _lean(image: np.ndarray, hints: Hints, affine: np.ndarray, box: BoxOnGrid) -> np.ndarray:
+def _lean(image: np.ndarray, hints: Supervision, affine: np.ndarray, box: BoxOnGrid) -> np.ndarray:
     """Estimate the correlation matrix of a structure along its box's axes, from the way that edges run.
 
     The covariance of a shape is about the inverse of the mean outer product of its normals.
@@ -109,7 +109,9 @@ def _lean(image: np.ndarray, hints: Hints, affine: np.ndarray, box: BoxOnGrid) -
     return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
 
 
-def _from_moments(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess | None:
+def _from_moments(
+    image: np.ndarray, hints: Supervision, channel: int, fewest: float, most: float
+) -> ShapeEstimate | None:
     """Place the ellipsoid that has the stated centroid and covariance.
 
     Spreads that are not stated are a ball's, and correlations come from the image.
@@ -139,13 +141,15 @@ def _from_moments(image: np.ndarray, hints: Hints, channel: int, fewest: float, 
     box = place_box(from_matvec(np.diag(2 * half), centre - half), grid.shape)
     offsets = (2 * box.position.numpy() - 1) * half[:, None, None, None]
     return (
-        Guess(channel, box.window, _log_density(offsets, covariance), fewest, most, trust)
+        ShapeEstimate(channel, box.window, _log_density(offsets, covariance), fewest, most, trust)
         if offsets.size
         else None
     )
 
 
-def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, most: float) -> Guess:
+def _from_seeds(
+    image: np.ndarray, hints: Supervision, channel: int, fewest: float, most: float
+) -> ShapeEstimate:
     """Rank voxels by their distance from the seeds, along paths that avoid edges."""
     seeds, spacing, radius = (
         hints.annotation == channel,
@@ -165,7 +169,9 @@ def _from_seeds(image: np.ndarray, hints: Hints, channel: int, fewest: float, mo
         mm_per_intensity=_EDGE_COST * radius,
     )[0].numpy()
     surface = max(np.quantile(distance, min((fewest + most) / 2 / distance.size, 1)), spacing.min())
-    return Guess(channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most, _SEEDS_TRUST)
+    return ShapeEstimate(
+        channel, window, -_SURFACE / 2 * np.square(distance / surface), fewest, most, _SEEDS_TRUST
+    )
 
 
 def _log_density(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:

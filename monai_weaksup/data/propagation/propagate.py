@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from monai_weaksup.data.annotations.supervision import Hints
+from monai_weaksup.data.annotations.supervision import Supervision
 from monai_weaksup.data.grids import grow
-from monai_weaksup.data.propagation.from_shapes import Guess, blur, guess_structures
+from monai_weaksup.data.propagation.from_shapes import ShapeEstimate, blur, estimate_shapes
 from monai_weaksup.data.propagation.from_strokes import propagate_labels
 from monai_weaksup.data.propagation.look_alikes import find_look_alikes
 from monai_weaksup.plan import UNLABELLED
@@ -22,7 +22,7 @@ _SURROUNDINGS = 3  # A structure's look is compared with what else lies in this 
 _WIDE_RANGE = 4  # Volumes that vary by more than this factor suggest lesions, and so unmarked siblings.
 
 
-class Sketch(NamedTuple):
+class PropagatedLabels(NamedTuple):
     """What a case's hints imply, as channel indices on their grid.
 
     Attributes:
@@ -40,7 +40,7 @@ class Sketch(NamedTuple):
     trust: float
 
 
-def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
+def propagate_supervision(image: np.ndarray, hints: Supervision) -> PropagatedLabels:
     """Spread strokes that have background around them, and grow every other class to its size.
 
     A grown class takes its likeliest voxels up to its smallest volume. Those up to its largest stay
@@ -53,7 +53,7 @@ def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
     annotation, marked, spacing = hints.annotation, hints.marked, hints.grid.spacing
     is_spread = marked[0] and marked[1:].any()
     known = np.array([hints.volume_ml(k)[1] == 0 or (is_spread and marked[k]) for k in range(len(marked))])
-    guesses = [g for k in np.flatnonzero(~known[1:]) + 1 for g in guess_structures(image, hints, int(k))]
+    guesses = [g for k in np.flatnonzero(~known[1:]) + 1 for g in estimate_shapes(image, hints, int(k))]
     known[[guess.channel for guess in guesses]] = True
     known[0] = marked[0] or known.any()
     if is_spread or not known[1:].any():
@@ -79,20 +79,22 @@ def sketch_labels(image: np.ndarray, hints: Hints) -> Sketch:
     for array in (labels, completed, cores):
         np.copyto(array, annotation, where=annotation >= 0)
     trust = 1.0 if is_spread else min((guess.trust for guess in guesses), default=1.0)
-    return Sketch(labels, completed, cores, known, trust)
+    return PropagatedLabels(labels, completed, cores, known, trust)
 
 
-def _typical(guess: Guess) -> float:
+def _typical(guess: ShapeEstimate) -> float:
     return math.sqrt(max(guess.fewest, 1) * guess.most)
 
 
-def _respecting(annotation: np.ndarray, guess: Guess) -> Guess:
+def _respecting(annotation: np.ndarray, guess: ShapeEstimate) -> ShapeEstimate:
     """Rule out the voxels that are painted as something else."""
     painted = annotation[guess.window]
     return guess._replace(score=np.where((painted < 0) | (painted == guess.channel), guess.score, -np.inf))
 
 
-def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.ndarray) -> list[Guess]:
+def _with_appearance(
+    image: np.ndarray, guesses: Sequence[ShapeEstimate], spacing: np.ndarray
+) -> list[ShapeEstimate]:
     """Add to each score how much likelier a voxel's intensity is inside the structure than around it.
 
     It is done once. Repeating it narrows the intensities until the shape falls apart.
@@ -116,7 +118,7 @@ def _with_appearance(image: np.ndarray, guesses: Sequence[Guess], spacing: np.nd
 
 
 def _compete(
-    guesses: Sequence[Guess], size_of: Callable[[Guess], float], shape: Sequence[int]
+    guesses: Sequence[ShapeEstimate], size_of: Callable[[ShapeEstimate], float], shape: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each structure about its size in voxels, so that a cavity keeps its middle and its wall the rim.
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_weaksup.data.grids import grow
-from monai_weaksup.data.sampling.cache import PreparedCase
+from monai_weaksup.data.sampling.store import PreparedCase
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.views import View

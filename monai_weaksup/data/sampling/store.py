@@ -16,10 +16,10 @@ from monai_weaksup.data.annotations.coverage import learn_bounds
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.annotations.raters import Raters, learn_raters
 from monai_weaksup.data.annotations.read import read_case_image
-from monai_weaksup.data.annotations.supervision import read_hints
+from monai_weaksup.data.annotations.supervision import read_supervision
 from monai_weaksup.data.cases import Bound, Case
 from monai_weaksup.data.preprocessing.prepare import preparation_settings, prepare_image
-from monai_weaksup.data.propagation.propagate import sketch_labels
+from monai_weaksup.data.propagation.propagate import propagate_supervision
 from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
@@ -154,11 +154,11 @@ def prepare_case(
 ) -> PreparedCase:
     """Read a case onto the network's grid, and derive what its hints imply.
 
-    `read_hints` takes `learnt`, and `undrawn` is the case's row of `undrawn_classes`.
+    `read_supervision` takes `learnt`, and `undrawn` is the case's row of `undrawn_classes`.
     """
     image, layout = prepare_image(read_case_image(case), plan, case.image)
     soft, fused = _fuse(raters.fuse(case, layout.grid)) if raters and case.raters else (_NO_RATERS, None)
-    hints = read_hints(case, classes, layout.grid, learnt, fused)
+    hints = read_supervision(case, classes, layout.grid, learnt, fused)
     annotation = completed = cores = anchored = hints.annotation
     propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
     if not case.is_supervised:
@@ -166,7 +166,7 @@ def prepare_case(
     elif annotation.min() >= 0:
         known = known if undrawn is None else ~undrawn
     else:
-        propagated, completed, cores, known, trust = sketch_labels(image.numpy(), hints)
+        propagated, completed, cores, known, trust = propagate_supervision(image.numpy(), hints)
         is_sketched = known & ~(hints.marked & hints.marked[0])
         anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)
     return PreparedCase(
