@@ -78,7 +78,7 @@ def _scan(image: Volume, plan: Plan, ranges: TrainingRanges) -> Iterator[str]:
     misfit = np.square(distances).mean(-1)
     _, best = linear_sum_assignment(misfit)
     moved = np.flatnonzero(best != range(len(plan.preprocessing.channels)))
-    unlike = np.flatnonzero(np.diagonal(distances).max(0) > 1)
+    unlike = np.flatnonzero(np.diagonal(distances)[1:].max(0) > 1)  # Any share of fill may be padding.
     if misfit[moved, moved].sum() > _RULE.swap_factor * misfit[moved, best[moved]].sum():
         yield f"The channels {_listed(plan, moved)} resemble each other's training scans. Are they swapped?"
     elif unlike.size:

@@ -49,6 +49,8 @@ def test_padding_leaves_the_rest_of_a_resampled_scan_as_it_was(padding, spacing,
     result = prepared(padded[None], Plan(), spacing)[0]
     middle = result[tuple(slice(round(0.4 * size), round(0.6 * size)) for size in result.shape)]
     assert middle.mean() == pytest.approx((500 - tissue.mean()) / tissue.std(), abs=0.6)
+    darkest = max((image[3:].min() - tissue.mean()) / tissue.std(), -8)
+    assert result[0].mean() == pytest.approx(darkest, abs=0.5)
 
 
 def test_padding_that_another_program_blended_in_is_ignored_too():

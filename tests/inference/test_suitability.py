@@ -148,7 +148,7 @@ def test_stored_volumes_follow_each_scans_own_spacing(make_dataset, tmp_path, sl
     )
     for stored in (profile_training(threshold, batches), measure_ranges(batches.store)):
         low, high = stored["volume_ml"][0]
-        assert low < true_ml < high < 1.8 * true_ml
+        assert low < true_ml < high < 2.1 * true_ml
     assert single_structures(batches.store)[0]["island_ml"] == pytest.approx(true_ml / 2, rel=0.05)
 
 

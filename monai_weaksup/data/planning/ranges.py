@@ -47,7 +47,7 @@ class RangeRule:
     intensity_deviations: float = 4.5
     least_intensity: float = 0.4
     volume_deviations: float = 3.3
-    least_volume_factor: float = 1.7
+    least_volume_factor: float = 2.0
     lesion_factor: float = 2.5
     cut_factor: float = 5.0
     edge_margin: float = 0.3

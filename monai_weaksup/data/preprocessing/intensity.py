@@ -68,6 +68,15 @@ def is_padded(channel: np.ndarray) -> bool:
     return without_padding(values).size < values.size
 
 
+def darken_padding(channel: np.ndarray) -> np.ndarray:
+    """Give an image's padding its lowest other value, which a network takes for background. Zeros stay."""
+    values = sample_intensities(channel)
+    kept = np.append(without_padding(values), values[values == 0])
+    if values.max() > kept.max():
+        channel = np.where(channel >= values.max(), kept.min(), channel)
+    return channel.clip(min=kept.min())
+
+
 def without_padding(values: np.ndarray) -> np.ndarray:
     """Return the voxel values that are not padding.
 

@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from monai_weaksup.data.preprocessing.intensity import is_padded, normalise
+from monai_weaksup.data.preprocessing.intensity import darken_padding, is_padded, normalise
 from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume
@@ -29,12 +29,16 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
             f"{plan.preprocessing.spacing} mm, "
             f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
         )
-    image, windows = torch.as_tensor(scan.data), [scale.window for scale in plan.preprocessing.channels]
-    if any(window is None and is_padded(values) for values, window in zip(scan.data, windows, strict=True)):
-        # Resampling would blend the padding into values that the statistics cannot tell from tissue.
-        prepared = layout.apply(normalise(image, windows))
+    windows = [scale.window for scale in plan.preprocessing.channels]
+    padded = [index for index, window in enumerate(windows) if window is None and is_padded(scan.data[index])]
+    if padded:
+        values = scan.data.copy()
+        for index in padded:
+            values[index] = darken_padding(values[index])
+        # Resampling first would blend the padding into values that the statistics cannot tell from tissue.
+        prepared = layout.apply(normalise(torch.as_tensor(values), windows))
     else:
-        prepared = normalise(layout.apply(image), windows)
+        prepared = normalise(layout.apply(torch.as_tensor(scan.data)), windows)
     return prepared[list(plan.preprocessing.channel_order)], layout
 
 
