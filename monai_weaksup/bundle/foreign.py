@@ -79,13 +79,16 @@ def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) ->
     sigmoid = len(outputs) == 1 or any(isinstance(step, Activationsd) and step.sigmoid[0] for step in after)
     names = [BACKGROUND, *(outputs if sigmoid else outputs[1:])]
     inputs = Preprocessing(channels=[Channel(name) for name in default_channel_names(channels, None)])
-    plan = Plan(classes=LabelSpace(tuple(names), tuple(range(len(names)))), preprocessing=inputs)
+    classes = LabelSpace(tuple(names), tuple(range(len(names))), sigmoid=sigmoid)
+    plan = Plan(classes=classes, preprocessing=inputs)
+    if probabilities:
+        after.insert(0, _KeepProbabilities(classes))
     return Parts(
         plan,
         [_Read(channels, plan.preprocessing.channel_endings), *steps_without("LoadImage", before)],
         adaptive(inferer, sigmoid=sigmoid),
         network.to(device),
-        [_KeepProbabilities(sigmoid)] * probabilities + [*after, _OntoScan(path, sigmoid, len(names))],
+        [*after, _OntoScan(path, classes)],
     )
 
 
@@ -159,13 +162,10 @@ class _Read:
 class _KeepProbabilities:
     """Set the probabilities aside, before the bundle's postprocessing turns them into labels."""
 
-    sigmoid: bool
+    classes: LabelSpace
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        values = data["pred"].sigmoid() if self.sigmoid else data["pred"].softmax(0)
-        if self.sigmoid:
-            values = torch.cat([1 - values.amax(0, keepdim=True), values])
-        return {**data, "probabilities": values}
+        return {**data, "probabilities": self.classes.activate(data["pred"], axis=0)}
 
 
 @dataclass(frozen=True)
@@ -173,22 +173,21 @@ class _OntoScan:
     """Finish what the bundle's postprocessing leaves to its writer: one label map, on the scan's grid."""
 
     config: Path
-    sigmoid: bool
-    classes: int
+    classes: LabelSpace
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
         labels = _resample(data["pred"], data, "nearest" if len(data["pred"]) == 1 else "bilinear")
-        if len(labels) > 1 and not self.sigmoid:
-            labels = labels.max(0, keepdim=True).indices
+        if len(labels) > 1 and not self.classes.sigmoid:
+            labels = self.classes.most_likely(labels, axis=0)[None]
         if len(labels) > 1 or not torch.equal(labels, labels.round()):
             raise InputError(f"The postprocessing in {self.config} does not end in one label map.")
-        if labels.min() < 0 or labels.max() >= self.classes:
+        if labels.min() < 0 or labels.max() >= len(self.classes):
             raise InputError(
                 f"The postprocessing in {self.config} gives the labels {labels.unique().int().tolist()}, but "
-                f"the classes in the metadata are 0 to {self.classes - 1}, so volumes cannot be named. Make "
-                "it number them in the order of the network's channels."
+                f"the classes in the metadata are 0 to {len(self.classes) - 1}, so volumes cannot be named. "
+                "Make it number them in the order of the network's channels."
             )
-        restored = {"pred": labels.to(torch.uint8 if labels.max() < 256 else torch.int32)}
+        restored = {"pred": torch.from_numpy(labels.numpy().astype(self.classes.dtype))}
         if "probabilities" in data:
             restored["probabilities"] = _resample(data["probabilities"], data, "bilinear")
         affine = torch.from_numpy(data["scan_affine"])

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from monai_weaksup.data.grids import grow, slice_axis
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.plan import LabelSpace
 
 _NEGLIGIBLE = 0.01  # Smaller errors would add up over a large background, and hide those that matter.
 _BRUSH = 2.0  # The reach of a stroke, in voxels of the finest axis.
@@ -46,7 +47,8 @@ def measure_doubt(probabilities: Volume, painted: np.ndarray | None = None) -> n
         probabilities: `(K, X, Y, Z)`, with the background first.
         painted: True on the voxels that have a stroke. There is no doubt near them.
     """
-    labels, doubt = probabilities.data.argmax(0), np.zeros(probabilities.grid.shape, np.float32)
+    labels = LabelSpace.most_likely(probabilities.data, axis=0)
+    doubt = np.zeros(probabilities.grid.shape, np.float32)
     for channel, likelihood in enumerate(probabilities.data[1:], start=1):
         is_predicted = labels == channel
         error = np.abs(likelihood - is_predicted)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from monai_weaksup.data.grids import bounding_box, grow
 from monai_weaksup.io import Grid
+from monai_weaksup.plan import LabelSpace
 from monai_weaksup.plan.measured import SingleStructure
 
 _LARGEST_ISLAND = 0.5  # A share of the main piece. Anything larger may be the structure itself.
@@ -28,7 +29,7 @@ def drop_islands(logits: Tensor, structures: Sequence[SingleStructure], grid: Gr
         return
     labels = np.empty(logits.shape[1:], np.min_scalar_type(len(logits)))
     for winners, scores in zip(labels, logits.unbind(1), strict=True):  # Whole volumes may not fit twice.
-        winners[:] = scores.max(0).indices.numpy()
+        winners[:] = LabelSpace.most_likely(scores, axis=0).numpy()
     for structure in structures:
         is_member = np.isin(range(len(logits)), structure["channels"])
         if box := bounding_box(is_member[labels]):
@@ -50,4 +51,4 @@ def _drop(
         if (islands := is_island[numbers]).any():
             for channel in np.flatnonzero(is_member):
                 scores[channel][islands] = -np.inf
-            winners[islands] = scores[:, islands].argmax(0)
+            winners[islands] = LabelSpace.most_likely(scores[:, islands], axis=0)

@@ -52,7 +52,7 @@ class SaveImageVolumed(MapTransform):
             raise InputError(f"The format {format} holds the classes' names, so it needs `plan`.")
         self.output_dir, self.overwrite, self.format = Path(output_dir), overwrite, format
         self.plan = plan
-        self.names = dict(zip(plan.classes.values, plan.classes.names, strict=True)) if plan else {}
+        self.names = plan.classes.names_by_value if plan else {}
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         scan = Path(data["image"].meta[FILE_KEY])

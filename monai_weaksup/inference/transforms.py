@@ -83,25 +83,24 @@ class RestoreLabelsd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         meta = data["image"].meta
         scan = Grid(tuple(meta["scan_shape"].tolist()), np.asarray(meta["scan_affine"], float))
-        layout = Layout.of(scan, self.plan)
+        layout, classes = Layout.of(scan, self.plan), self.plan.classes
         logits = data["pred"].as_subclass(torch.Tensor).cpu()
         if logits.dtype != torch.float16:
             logits = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         drop_islands(logits, self.plan.measured.single_structures, layout.grid)
         for plane in logits.unbind(1):
-            plane.copy_(plane.softmax(0))
-        values = torch.tensor(self.plan.classes.values)
-        values = values.to(torch.uint8 if values.max() < 256 else torch.int32)
+            plane.copy_(classes.activate(plane, axis=0))
 
         # Filled in place, since small results kept between large temporaries fragment the heap by gigabytes.
         shape = [scan.shape[axis] for axis in layout.order]
-        outputs = {"pred": values.new_empty(1, *shape)}
+        outputs = {"pred": torch.from_numpy(np.empty((1, *shape), classes.dtype))}
         if self.probabilities:
             outputs["probabilities"] = torch.empty(len(logits), *shape)
         end = 0
         for slab in layout.restore_slabs(logits):
             start, end = end, end + slab.shape[1]
-            outputs["pred"][0, start:end] = values[slab.max(0).indices]
+            channels = classes.most_likely(slab, axis=0).numpy()
+            outputs["pred"][0, start:end] = torch.from_numpy(classes.decode(channels))
             if self.probabilities:
                 outputs["probabilities"][:, start:end] = slab
         affine = torch.from_numpy(scan.affine)

@@ -43,7 +43,7 @@ def segment(*, image: str, model: str, adapt: bool, out: str) -> Iterator[Messag
     )
     yield _predicting(adapt)
     prediction = loaded.predict(scan)
-    names = dict(zip(loaded.plan.classes.values, loaded.plan.classes.names, strict=True))
+    names = loaded.plan.classes.names_by_value
     write_labels(Path(out), as_volume(prediction["pred"][0]), like=scan, names=names)
     yield _outcome(prediction)
 

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.data.annotations.read import read_annotation
@@ -194,7 +192,7 @@ class PredictionBatch:
             flags = [_CORRECTED, f"It could not be measured: {error}"]
             self._report.put(Row(name, mask.path.name, {}, " ".join(flags)))
             return flags
-        labels = Volume(np.array(classes.values, np.int32).take(channels.clip(min=0)), image.affine)
+        labels = Volume(classes.decode(channels.clip(min=0)), image.affine)
         self._report.add(name, mask, image, labels, [_CORRECTED])
         return [_CORRECTED]
 

@@ -82,10 +82,9 @@ def complete(
         channels, _ = complete_strokes(scan.data, seeds, spacing=scan.grid.spacing)
     else:
         classes, channels = _correct(scan, case, palette, background, model, device)
-    mask = np.array(classes.values, np.min_scalar_type(max(classes.values))).take(channels)
-    names = dict(zip(classes.values, classes.names, strict=True))
+    mask = Volume(classes.decode(channels), scan.affine)
     with output.writing() as staged:
-        write_labels(staged, Volume(mask, scan.affine), like=image, names=names)
+        write_labels(staged, mask, like=image, names=classes.names_by_value)
         output.require_untouched()
         _clear_row(out)
     return Completion(palette.unlabelled, classes.painted_background)
@@ -138,4 +137,4 @@ def _correct(
         spacing=tuple(scan.grid.spacing),
         prior=prediction["probabilities"].as_tensor(),
     )
-    return classes, corrected.max(0).indices.numpy()
+    return classes, classes.most_likely(corrected, axis=0).numpy()
