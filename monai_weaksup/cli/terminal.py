@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from monai_weaksup.data.audit.dataset import Audit
-    from monai_weaksup.data.draft import Question
+    from monai_weaksup.data.draft.questions import Question
     from monai_weaksup.workflows.evaluation import Evaluation
     from monai_weaksup.workflows.progress import Progress
 

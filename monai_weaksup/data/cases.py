@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -107,3 +109,60 @@ class Case:
     def is_supervised(self) -> bool:
         """Whether anything is known about this scan in particular."""
         return bool(self.annotations) or self.is_described
+
+
+def range_of(
+    bounds: Iterable[Bound], descriptor: str, channel: int, component: int = 0
+) -> tuple[float, float]:
+    """Return the range of one number, which is infinite where nothing limits it."""
+    found = [bound for bound in bounds if bound[:3] == (descriptor, channel, component)]
+    return max((b.low for b in found), default=-math.inf), min((b.high for b in found), default=math.inf)
+
+
+def middles(bounds: Sequence[Bound], descriptor: str, channel: int) -> np.ndarray:
+    """Return the middle of the range of each of a descriptor's three numbers, or NaN where it is open."""
+    ranges = (range_of(bounds, descriptor, channel, axis) for axis in range(3))
+    return np.array([(low + high) / 2 if high - low < math.inf else math.nan for low, high in ranges])
+
+
+def ball_radius_mm(volume_ml: float) -> float:
+    """Return the radius of a ball."""
+    return (3000 * volume_ml / (4 * math.pi)) ** (1 / 3)
+
+
+class PreparedCase(NamedTuple):
+    """One case on the network's grid.
+
+    Attributes:
+        image: Normalised intensities, `(C, X, Y, Z)`.
+        annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
+        propagated: The same for the labels that the annotation and bounds imply. Empty for a full mask.
+        anchors: Labelled voxels to centre patches on, as rows of channel, x, y and z.
+        pieces: The separate structures per class, as `count_pieces` returns it.
+        affine: The 4x4 matrix from voxel indices to RAS in mm.
+        marked: Whether each class is painted.
+        known: Whether the labels account for each class. The others may be anywhere.
+        trust: The weight that `propagated` deserves late in training, `(1,)`.
+        boxes: Records with the fields of `Box`, in voxel indices.
+        bounds: Records with the fields of `Bound`.
+        soft: The raters' soft labels in 255ths, `(K, X, Y, Z)`, of which `annotation` is the likeliest class.
+            Empty without raters.
+    """
+
+    image: np.ndarray
+    annotation: np.ndarray
+    propagated: np.ndarray
+    anchors: np.ndarray
+    pieces: np.ndarray
+    affine: np.ndarray
+    marked: np.ndarray
+    known: np.ndarray
+    trust: np.ndarray
+    boxes: np.ndarray
+    bounds: np.ndarray
+    soft: np.ndarray = np.empty((0, 0, 0, 0), np.uint8)
+
+    @property
+    def is_full_mask(self) -> bool:
+        """Whether every voxel is annotated."""
+        return self.propagated.size == 0

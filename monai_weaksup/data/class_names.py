@@ -7,8 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from monai_weaksup.data.dataset.strict_model import suggest
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.io import match_name, scan_name
 
 _SPACING = re.compile(r"[\s_-]+")

@@ -1,33 +1,21 @@
-"""How grids lie relative to each other, and cropping and growing them."""
+"""Cropping, growing, sampling and finding structures in arrays of voxels and their grids."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 from nibabel.affines import apply_affine
+from scipy import ndimage
 
 from monai_weaksup.io import Grid
 from monai_weaksup.io.alignment import (
     Crop,
-    align,
     corners_in,
-    overlap,
-    require_geometry,
-    voxel_transform,
 )
 
-__all__ = [
-    "Crop",
-    "align",
-    "bounding_box",
-    "corners_in",
-    "crop_grid",
-    "extend_grid",
-    "grow",
-    "overlap",
-    "require_geometry",
-    "slice_axis",
-    "voxel_transform",
-]
+_VOTING_VOXELS = 100_000
 
 
 def bounding_box(mask: np.ndarray, margin: int = 0) -> Crop | None:
@@ -72,3 +60,49 @@ def grow(mask: np.ndarray, voxels: np.ndarray) -> np.ndarray:
             planes[1:] |= planes[:-1]
             planes[:-1] |= planes[1:]
     return grown
+
+
+def sample_voxels(values: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` of the values, or all if there are no more, as a flat array.
+
+    They are drawn at random, since any regular stride falls in step with some pattern, such as labels on
+    every fourth slice. Arrays of one shape are always sampled in the same places.
+    """
+    if values.size <= count:
+        return values.ravel()
+    drawn = np.sort(np.random.default_rng(0).integers(values.size, size=count))
+    return values.flat[drawn]
+
+
+def most_common(labels: np.ndarray) -> int:
+    """Return the value that fills most of a label map."""
+    values, counts = np.unique(sample_voxels(labels, _VOTING_VOXELS), return_counts=True)
+    return int(values[counts.argmax()])
+
+
+class Structure(NamedTuple):
+    """Voxels of one class that touch by a face, an edge or a corner.
+
+    Attributes:
+        value: The class's value in the mask.
+        box: The tightest box around the voxels.
+        region: Which voxels of that box belong to the structure.
+    """
+
+    value: int
+    box: Crop
+    region: np.ndarray
+
+
+def class_boxes(mask: np.ndarray) -> dict[int, Crop]:
+    """Return the tightest box around each foreground value of a mask, by ascending value."""
+    return {value: box for value, box in enumerate(ndimage.find_objects(mask), start=1) if box}
+
+
+def find_structures(mask: np.ndarray) -> Iterator[Structure]:
+    """Yield the connected structures of a 2D or 3D mask, class by class."""
+    for value, outer in class_boxes(mask).items():
+        components, _ = ndimage.label(mask[outer] == value, np.ones((3,) * mask.ndim))
+        for index, inner in class_boxes(components).items():
+            box = tuple(slice(o.start + i.start, o.start + i.stop) for o, i in zip(outer, inner, strict=True))
+            yield Structure(value, box, components[inner] == index)

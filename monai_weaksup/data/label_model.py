@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
-from monai_weaksup.data.grids import bounding_box, grow
-from monai_weaksup.data.voxel_sample import sample_voxels
+from monai_weaksup.data.grids import bounding_box, grow, sample_voxels
 from monai_weaksup.plan import UNLABELLED
 
 Spacing = Sequence[float] | np.ndarray

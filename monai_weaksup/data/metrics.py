@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from monai_weaksup.data.annotations.masks import class_boxes
+from monai_weaksup.data.grids import class_boxes
 from monai_weaksup.io import Grid
 
 _ROUNDING_MM = 1e-4  # Keeps a distance of exactly the tolerance within it, despite float32 headers.

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 THICK_RATIO = 2.5
-"""Slices count as thick from this many times the finest spacing."""
+"""Slices count as thick from this many times the spacing within them."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Preprocessing:
     @property
     def thick_slices(self) -> bool:
         """Whether the first axis is too coarse to be mixed with the others."""
-        return is_thick(self.spacing)
+        return thick_axis(self.spacing) == 0
 
     def describe_normalisation(self) -> str:
         """Say how each channel is normalised, for a reader."""
@@ -100,3 +101,21 @@ def stored_spacing(spacing: np.ndarray) -> list[float]:
 def is_thick(spacing: Sequence[float] | np.ndarray) -> bool:
     """Tell whether the first axis is much coarser than both others."""
     return bool(spacing[0] >= THICK_RATIO * max(spacing[1:]))
+
+
+def slice_spacing(spacing: ArrayLike, shape: Sequence[int] | None = None) -> np.ndarray:
+    """Return a scan's voxel size in mm, with a lone slice counted as thick whatever its header says."""
+    spacing = np.asarray(spacing)
+    return spacing if shape is None else np.where(np.equal(shape, 1), 10 * spacing.max(), spacing)
+
+
+def slice_axis(spacing: ArrayLike, shape: Sequence[int] | None = None) -> int:
+    """Return the axis across a scan's slices: its only flat one, else its coarsest, else its last."""
+    spacing = slice_spacing(spacing, shape)
+    return int(np.flatnonzero(spacing >= 0.9 * spacing.max())[-1])
+
+
+def thick_axis(spacing: ArrayLike, shape: Sequence[int] | None = None) -> int | None:
+    """Return the `slice_axis` if it is too coarse to be mixed with the others, and otherwise None."""
+    spacing = slice_spacing(spacing, shape)
+    return slice_axis(spacing) if spacing.max() >= THICK_RATIO * np.median(spacing) else None

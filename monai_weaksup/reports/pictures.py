@@ -12,8 +12,8 @@ from PIL import Image, ImageChops
 from scipy import ndimage
 
 from monai_weaksup.data.cases import Box
-from monai_weaksup.data.grids import voxel_transform
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.io.alignment import voxel_transform
 from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.reports.colours import channel_colour
 from monai_weaksup.reports.views import SliceGrid, box_grid

@@ -10,8 +10,9 @@ from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import io_orientation
 
 from monai_weaksup.data.cases import Box
-from monai_weaksup.data.grids import corners_in, slice_axis
+from monai_weaksup.data.grids import slice_axis
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.io.alignment import corners_in
 from monai_weaksup.plan import UNLABELLED
 
 _MARGIN = 0.1  # Around the labels, as a share of their width.

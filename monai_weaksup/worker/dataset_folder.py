@@ -18,8 +18,8 @@ from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.annotations.standalone import read_palette
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import find_class
+from monai_weaksup.data.dataset.parsing import load_yaml
 from monai_weaksup.data.dataset.schema import DatasetFile
-from monai_weaksup.data.dataset.yaml_text import load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, read_image, scan_name
 from monai_weaksup.io.formats import list_folder

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.adapted import save_adapted
 from monai_weaksup.bundle.destination import check_destination, delivering
+from monai_weaksup.data.dataset.parsing import describe_syntax_error, load_yaml
 from monai_weaksup.data.dataset.priors import Prior
-from monai_weaksup.data.dataset.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import Adaptation
 from monai_weaksup.io import find_scans, read_document

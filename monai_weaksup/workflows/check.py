@@ -16,7 +16,8 @@ from monai_weaksup.data import Capacity, Case, DatasetSpec, load_dataset, make_p
 from monai_weaksup.data.audit.dataset import Audit, audit_dataset
 from monai_weaksup.data.audit.measurements import Content
 from monai_weaksup.data.dataset.load import FILE_NAMES
-from monai_weaksup.data.draft import Ask, write_draft
+from monai_weaksup.data.draft.questions import Ask
+from monai_weaksup.data.draft.writing import write_draft
 from monai_weaksup.data.planning.rules import DEFAULT_MINUTES
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.ops.devices import choose_device

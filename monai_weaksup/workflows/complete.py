@@ -13,7 +13,7 @@ import torch
 from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.annotations.standalone import Palette, read_palette
 from monai_weaksup.data.cases import AnnotationSource, Case
-from monai_weaksup.data.propagation.completion import complete_strokes
+from monai_weaksup.data.propagation.from_strokes import complete_strokes
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_image, require_writable, scan_name, write_labels
 from monai_weaksup.io.receipts import Output, folder_lock

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup.data.annotations.ignore_values import find_ignore_values
-from monai_weaksup.data.annotations.masks import name_classes, number_segments, read_mask
+from monai_weaksup.data.annotations.masks import find_ignore_values, name_classes, number_segments, read_mask
 from monai_weaksup.data.annotations.overlaps import Overlaps, find_overlaps, restore_covered, whole_segment
 from monai_weaksup.data.annotations.resample import map_labels
-from monai_weaksup.data.grids import align, bounding_box, crop_grid, extend_grid
+from monai_weaksup.data.grids import bounding_box, crop_grid, extend_grid
 from monai_weaksup.data.metrics import Score, score_masks
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume, find_masks, match_name, read_segmentation, scan_name
+from monai_weaksup.io.alignment import align
 from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.workflows.evaluation import Evaluation
 

@@ -15,10 +15,11 @@ from monai_weaksup.bundle.few_shot import save_few_shot
 from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, load_dataset
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
+from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.planning.ranges import ANY_VOLUME_ML
 from monai_weaksup.data.planning.statistics import measure_dataset
 from monai_weaksup.data.planning.transfer import match_channels, with_windows_of
-from monai_weaksup.data.sampling.store import PreparedCase, prepare_case
+from monai_weaksup.data.sampling.store import prepare_case
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
 from monai_weaksup.inference.few_shot.fitting import fit_support

@@ -11,9 +11,10 @@ from typing import Literal, get_args
 import numpy as np
 import yaml
 
-from monai_weaksup.data.annotations.masks import class_boxes, name_classes, read_mask
+from monai_weaksup.data.annotations.masks import name_classes, read_mask
 from monai_weaksup.data.dataset.descriptor_table import write_table
 from monai_weaksup.data.dataset.pairing import evident_channels, find_images, pair_with_image
+from monai_weaksup.data.grids import class_boxes
 from monai_weaksup.data.synthetic.annotations import (
     simulate_boxes,
     simulate_descriptors,

@@ -14,9 +14,9 @@ from monai_weaksup.bundle import Model, run_folder
 from monai_weaksup.data import Case, DatasetSpec
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.annotations.raters import learn_raters
-from monai_weaksup.data.annotations.suspects import FEWEST_CASES
 from monai_weaksup.data.audit.dataset import Audit
 from monai_weaksup.data.preprocessing.layout import Layout
+from monai_weaksup.data.suspects import FEWEST_CASES
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.engines.methods.dividemix import SUSPECTS
 from monai_weaksup.errors import InputError

@@ -11,7 +11,8 @@ import numpy as np
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.data import Case
-from monai_weaksup.data.annotations.read import read_annotation, read_boxes
+from monai_weaksup.data.annotations.markups import read_boxes
+from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.metrics import Score, score_masks
 from monai_weaksup.inference.flags import measure_volumes
 from monai_weaksup.inference.transforms import as_volume

@@ -5,7 +5,7 @@ import pytest
 
 from monai_weaksup import InputError
 from monai_weaksup.data import load_dataset
-from monai_weaksup.data.dataset.bounds import range_of
+from monai_weaksup.data.cases import range_of
 from monai_weaksup.data.dataset.descriptor_table import read_table, write_table
 from monai_weaksup.plan import LabelSpace
 

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from monai_weaksup import InputError, simulate
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, views
-from monai_weaksup.data.dataset.bounds import range_of
+from monai_weaksup.data.cases import range_of
 from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
 from monai_weaksup.losses import BoxLoss, ConstraintLoss, Context
 from plans import plan_with

@@ -6,7 +6,7 @@ import yaml
 
 from monai_weaksup import InputError, check
 from monai_weaksup.data import load_dataset
-from monai_weaksup.data.draft import write_draft
+from monai_weaksup.data.draft.writing import write_draft
 from monai_weaksup.io import Grid, Volume, read_labels, write_boxes, write_labels, write_volume
 
 

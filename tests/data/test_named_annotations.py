@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from nibabel.affines import apply_affine, from_matvec
 
-from monai_weaksup.data.annotations.read import read_annotation, read_boxes
+from monai_weaksup.data.annotations.markups import read_boxes
+from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_markups, write_boxes

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from monai_weaksup.data.annotations.suspects import find_suspects
+from monai_weaksup.data.suspects import find_suspects
 from monai_weaksup.ops.mixture import upper_posterior
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_weaksup.data.annotations.standalone import read_palette
-from monai_weaksup.data.voxel_sample import sample_voxels
+from monai_weaksup.data.grids import sample_voxels
 from monai_weaksup.io import Volume, write_volume
 
 

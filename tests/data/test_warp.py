@@ -5,7 +5,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.sampling.store import PreparedCase
+from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.sampling.warp import cut_patch
 
 SHAPE = (12, 14, 13)

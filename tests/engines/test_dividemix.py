@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 
 from monai_weaksup import train
 from monai_weaksup.data import AnnotationSource, Case, TrainingBatches, load_dataset
-from monai_weaksup.data.annotations.suspects import Suspect
 from monai_weaksup.data.dataset.methods import MethodChoice
+from monai_weaksup.data.suspects import Suspect
 from monai_weaksup.engines import ObjectiveTrainer, StepSampler
 from monai_weaksup.engines.methods import dividemix
 from monai_weaksup.engines.methods.dividemix import SUSPECTS, DivideMix, SuspectList

@@ -8,7 +8,8 @@ import SimpleITK
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.annotations.read import read_annotation, read_boxes
+from monai_weaksup.data.annotations.markups import read_boxes
+from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume, read_grid, read_labels, write_boxes, write_labels, write_points

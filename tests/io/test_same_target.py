@@ -15,7 +15,8 @@ from nibabel.affines import apply_affine, from_matvec
 from pydicom.sr.codedict import codes
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.annotations.read import map_labels, read_annotation
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.annotations.resample import map_labels
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.plan import UNLABELLED, LabelSpace

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from monai_weaksup.data.annotations.masks import find_structures
+from monai_weaksup.data.cases import PreparedCase
+from monai_weaksup.data.grids import find_structures
 from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import SingleStructure
-
-if TYPE_CHECKING:
-    from monai_weaksup.data.sampling.store import PreparedCase
 
 _FEWEST_CASES = 8
 _EXCEPTIONS = 0.05  # The share of cases that may have more pieces, since strokes do not always join up.

@@ -10,8 +10,7 @@ import numpy as np
 from scipy import stats
 
 from monai_weaksup.data.annotations.read import read_annotation
-from monai_weaksup.data.cases import Bound, Case
-from monai_weaksup.data.dataset.bounds import middles, range_of
+from monai_weaksup.data.cases import Bound, Case, middles, range_of
 from monai_weaksup.data.dataset.descriptor_table import SOME_ML
 from monai_weaksup.io import read_grid
 from monai_weaksup.plan import LabelSpace

@@ -10,9 +10,9 @@ from nibabel.affines import apply_affine, from_matvec
 
 from monai_weaksup.data.cases import Box, Case
 from monai_weaksup.data.class_names import find_class, markup_name, require_class
-from monai_weaksup.data.grids import overlap
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, Grid, Region, Stroke, Volume, read_grid, read_markups, require_format
+from monai_weaksup.io.alignment import overlap
 from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 _SAMPLES_PER_VOXEL = 4

@@ -2,35 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from monai_weaksup.data.class_names import name_key, require_class
-from monai_weaksup.data.grids import Crop
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Segment, Volume, read_labels, read_segment_names, read_segmentation
 from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 
 _FEW_CLASSES = 32  # No scan has so few grey levels.
-
-
-class Structure(NamedTuple):
-    """Voxels of one class that touch by a face, an edge or a corner.
-
-    Attributes:
-        value: The class's value in the mask.
-        box: The tightest box around the voxels.
-        region: Which voxels of that box belong to the structure.
-    """
-
-    value: int
-    box: Crop
-    region: np.ndarray
+_NAMES = {"ignore", "ignored", "unlabelled", "unlabeled"}
+_CUSTOMARY = {255, 65535}
 
 
 def read_mask(path: Path, names: Mapping[int, str] | None = None, ignore: Collection[int] = ()) -> Volume:
@@ -99,11 +84,6 @@ def number_segments(paths: Sequence[Path]) -> dict[int, str]:
     return names
 
 
-def class_boxes(mask: np.ndarray) -> dict[int, Crop]:
-    """Return the tightest box around each foreground value of a mask, by ascending value."""
-    return {value: box for value, box in enumerate(ndimage.find_objects(mask), start=1) if box}
-
-
 def name_classes(values: Iterable[int], given: Mapping[int, str] | None) -> dict[int, str]:
     """Name foreground values in ascending order: as given, or else like `class_2`.
 
@@ -116,15 +96,49 @@ def name_classes(values: Iterable[int], given: Mapping[int, str] | None) -> dict
     return names
 
 
-def find_structures(mask: np.ndarray) -> Iterator[Structure]:
-    """Yield the connected structures of a 2D or 3D mask, class by class."""
-    for value, outer in class_boxes(mask).items():
-        components, _ = ndimage.label(mask[outer] == value, np.ones((3,) * mask.ndim))
-        for index, inner in class_boxes(components).items():
-            box = tuple(slice(o.start + i.start, o.start + i.stop) for o, i in zip(outer, inner, strict=True))
-            yield Structure(value, box, components[inner] == index)
-
-
 def _varies_like_an_image(values: np.ndarray) -> bool:
     steps = np.diff(values[values > 0])
     return bool(np.count_nonzero(steps) > max(len(steps) / 2, _FEW_CLASSES))
+
+
+def find_ignore_values(
+    references: Iterable[Path], predictions: Iterable[Path], names: Mapping[int, str]
+) -> set[int]:
+    """Return the values that are evidently no class.
+
+    Those are -1 and any value with a name such as `ignore`. So is the references' highest value if it has
+    no name, fills a whole slice and is never predicted.
+
+    Raises:
+        InputError: The references hold a value such as 255 that may be either.
+    """
+    ignored = {value for value, name in names.items() if name_key(name) in _NAMES}
+    holders: dict[int, Path] = {}
+    filling = set()
+    for path in references:
+        if read_segment_names(path) is None:
+            labels = read_labels(path).data
+            highest = int(labels.max())
+            holders.setdefault(highest, path)
+            if highest > 0 and _fills_a_slice(labels == highest):
+                filling.add(highest)
+            if labels.min() == -1:
+                ignored.add(-1)
+    value = max(holders, default=0)
+    if value in names or value not in filling | _CUSTOMARY:
+        return ignored
+    if any((read_labels(path).data == value).any() for path in predictions):
+        return ignored
+    if value not in filling:
+        raise InputError(
+            f"{holders[value]} has the value {value}, which no prediction has. If it marks voxels that were "
+            f"not annotated, pass --ignore {value}. If it is a class, name it with --class {value}=NAME."
+        )
+    return ignored | {value}
+
+
+def _fills_a_slice(region: np.ndarray) -> bool:
+    """Tell whether a region holds a whole slice, without being all there is."""
+    axes = (axis for axis, size in enumerate(region.shape) if size > 1)
+    slices = (region.all(axis=tuple({0, 1, 2} - {axis})) for axis in axes)
+    return any(is_filled.any() for is_filled in slices) and not region.all()

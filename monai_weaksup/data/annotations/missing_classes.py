@@ -18,13 +18,13 @@ from nibabel.affines import apply_affine
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 
-from monai_weaksup.data.annotations.masks import class_boxes
-from monai_weaksup.data.annotations.read import read_annotation, read_boxes
-from monai_weaksup.data.cases import Case
-from monai_weaksup.data.dataset.bounds import range_of
-from monai_weaksup.data.grids import Crop
+from monai_weaksup.data.annotations.markups import read_boxes
+from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.cases import Case, range_of
+from monai_weaksup.data.grids import class_boxes
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_grid
+from monai_weaksup.io.alignment import Crop
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import UNLABELLED, LabelSpace
 

@@ -7,18 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from nibabel.affines import apply_affine
 
-from monai_weaksup.data.annotations.markups import draw_markups, read_boxes
+from monai_weaksup.data.annotations.markups import draw_markups
 from monai_weaksup.data.annotations.resample import map_labels
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import require_class
-from monai_weaksup.data.grids import (
-    align,
-    corners_in,
-    crop_grid,
-    overlap,
-    require_geometry,
-    voxel_transform,
-)
+from monai_weaksup.data.grids import crop_grid
 from monai_weaksup.data.label_model import majority_vote
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
@@ -32,9 +25,8 @@ from monai_weaksup.io import (
     read_segmentation,
     require_format,
 )
+from monai_weaksup.io.alignment import align, corners_in, overlap, require_geometry, voxel_transform
 from monai_weaksup.plan import UNLABELLED, LabelSpace
-
-__all__ = ["UNLABELLED", "map_labels", "read_annotation", "read_boxes", "read_case_image", "read_votes"]
 
 _UNKNOWN = -2
 _LISTED_VALUES = 5

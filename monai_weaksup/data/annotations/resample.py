@@ -9,8 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
-from monai_weaksup.data.grids import bounding_box, crop_grid, overlap, voxel_transform
+from monai_weaksup.data.grids import bounding_box, crop_grid
 from monai_weaksup.io import Grid, Volume
+from monai_weaksup.io.alignment import overlap, voxel_transform
 from monai_weaksup.plan import UNLABELLED
 
 _SLAB_VOXELS = 2**19  # Bounds the size of temporary index arrays.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_weaksup.data.class_names import find_class, markup_name, name_key, without_counter
-from monai_weaksup.data.voxel_sample import most_common
+from monai_weaksup.data.grids import most_common
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, Stroke, read_labels, read_markups, read_segmentation, require_format
 from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, LabelSpace

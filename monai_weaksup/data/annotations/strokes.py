@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from nibabel.affines import apply_affine
 
-from monai_weaksup.data.annotations.masks import find_structures
-from monai_weaksup.data.grids import bounding_box, grow, voxel_transform
+from monai_weaksup.data.grids import bounding_box, find_structures, grow
 from monai_weaksup.io import Volume
+from monai_weaksup.io.alignment import voxel_transform
 
 _SOLID_SHARE = 0.03  # Even a wall three voxels thick has a third of its voxels inside.
 _CLEAR_EDGE = 1.0  # In standard deviations, between the voxels under a mark and those beside it.

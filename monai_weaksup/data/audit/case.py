@@ -9,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 from nibabel.affines import from_matvec
 
-from monai_weaksup.data.annotations.read import read_annotation, read_boxes, read_case_image
+from monai_weaksup.data.annotations.markups import read_boxes
+from monai_weaksup.data.annotations.read import read_annotation, read_case_image
 from monai_weaksup.data.annotations.strokes import looks_like_strokes, resampling_damage
 from monai_weaksup.data.annotations.supervision import settle_supervision
 from monai_weaksup.data.audit.findings import Finding, Level
 from monai_weaksup.data.audit.measurements import CaseFacts, Content, measure_case
-from monai_weaksup.data.cases import Box, Case
-from monai_weaksup.data.dataset.bounds import ball_radius_mm, middles, range_of
+from monai_weaksup.data.cases import Box, Case, ball_radius_mm, middles, range_of
 from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.errors import InputError

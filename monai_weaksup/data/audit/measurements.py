@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_weaksup.data.cases import Box
-from monai_weaksup.data.voxel_sample import sample_voxels
+from monai_weaksup.data.grids import sample_voxels
 from monai_weaksup.io import Grid, Volume
 
 PERCENTILES = (0.5, 25, 50, 75, 99.5)

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from monai_weaksup.data.cases import Bound
 from monai_weaksup.data.class_names import name_key
-from monai_weaksup.data.dataset.strict_model import suggest
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.io import atomic_path, read_document
 from monai_weaksup.plan import LabelSpace
 

@@ -12,14 +12,13 @@ from pydantic import ValidationError
 
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import find_class
-from monai_weaksup.data.dataset.bounds import with_bounds
 from monai_weaksup.data.dataset.methods import MethodChoice
 from monai_weaksup.data.dataset.nnunet import Task, read_task
 from monai_weaksup.data.dataset.pairing import evident_channels, find_images, make_cases, pair_with_image
+from monai_weaksup.data.dataset.parsing import describe_syntax_error, load_yaml
 from monai_weaksup.data.dataset.patients import with_patients
-from monai_weaksup.data.dataset.priors import Prior
+from monai_weaksup.data.dataset.priors import Prior, with_bounds
 from monai_weaksup.data.dataset.schema import DatasetFile, Modality, SourceEntry
-from monai_weaksup.data.dataset.yaml_text import describe_syntax_error, load_yaml
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Format,

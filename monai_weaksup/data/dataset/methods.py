@@ -7,9 +7,10 @@ from typing import Any, Literal, get_args
 
 from pydantic import ValidationInfo, field_validator
 
-from monai_weaksup.data.annotations.suspects import FEWEST_CASES
 from monai_weaksup.data.cases import Case
-from monai_weaksup.data.dataset.strict_model import StrictModel, suggest
+from monai_weaksup.data.dataset.parsing import StrictModel
+from monai_weaksup.data.suspects import FEWEST_CASES
+from monai_weaksup.errors import suggest
 from monai_weaksup.plan.schedule import PretrainingMethod, UnannotatedMethod
 
 

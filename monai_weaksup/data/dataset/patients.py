@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from monai_weaksup.data.cases import Case
-from monai_weaksup.data.dataset.strict_model import suggest
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.io import scan_attribute
 
 # It looks at one name alone, so a case keeps its patient when others are added.

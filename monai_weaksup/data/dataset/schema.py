@@ -15,8 +15,9 @@ from pydantic import (
 
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.dataset.methods import MethodChoice
+from monai_weaksup.data.dataset.parsing import StrictModel
 from monai_weaksup.data.dataset.priors import Prior
-from monai_weaksup.data.dataset.strict_model import StrictModel, suggest
+from monai_weaksup.errors import suggest
 from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE
 
 Modality = Literal["ct", "mr", "pet", "other"]

@@ -15,7 +15,7 @@ import numpy as np
 from monai_weaksup.data.annotations.masks import read_mask
 from monai_weaksup.data.cases import AnnotationSource
 from monai_weaksup.data.dataset.pairing import make_cases
-from monai_weaksup.data.voxel_sample import sample_voxels
+from monai_weaksup.data.grids import sample_voxels
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Format, find_scans, match_name, read_labels, read_segment_names, scan_name
 from monai_weaksup.io.formats import file_format, list_folder

@@ -15,8 +15,7 @@ from monai_weaksup.data.annotations.resample import map_labels
 from monai_weaksup.data.annotations.strokes import looks_like_strokes
 from monai_weaksup.data.class_names import markup_name
 from monai_weaksup.data.draft.discovery import Pairing
-from monai_weaksup.data.grids import align
-from monai_weaksup.data.voxel_sample import most_common
+from monai_weaksup.data.grids import most_common
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import (
     Format,
@@ -28,6 +27,7 @@ from monai_weaksup.io import (
     require_format,
     scan_name,
 )
+from monai_weaksup.io.alignment import align
 
 _POINT_NUMBER = re.compile(r"-\d+$")  # Slicer calls the points of a list `liver-1`, `liver-2` and so on.
 _SCANS_READ = 9

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 
-from monai_weaksup.data.annotations.read import read_boxes
+from monai_weaksup.data.annotations.markups import read_boxes
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
 from monai_weaksup.errors import InputError

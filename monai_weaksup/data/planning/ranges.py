@@ -15,7 +15,7 @@ from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import TrainingRanges
 
 if TYPE_CHECKING:
-    from monai_weaksup.data.sampling.store import PreparedCase
+    from monai_weaksup.data.cases import PreparedCase
 
 ANY_VOLUME_ML = (0.0, 1e9)
 """The range of a class of which too little is known."""

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from nibabel.orientations import aff2axcodes
 
-from monai_weaksup.data.annotations.masks import find_structures
 from monai_weaksup.data.annotations.read import read_case_image
 from monai_weaksup.data.annotations.supervision import Supervision, read_supervision
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
+from monai_weaksup.data.grids import find_structures
 from monai_weaksup.data.preprocessing.hounsfield import has_air, has_negatives, why_not_hounsfield
 from monai_weaksup.data.preprocessing.intensity import normalise, sample_intensities
 from monai_weaksup.data.preprocessing.layout import orient, slice_spacing

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monai_weaksup.data.voxel_sample import sample_voxels
+from monai_weaksup.data.grids import sample_voxels
 
 _SAMPLE_SIZE = 2**18
 _RANDOM_SAMPLE_SIZE = 2**16

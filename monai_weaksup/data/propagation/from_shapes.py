@@ -12,7 +12,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
 from monai_weaksup.data.annotations.supervision import Supervision
-from monai_weaksup.data.dataset.bounds import ball_radius_mm, middles, range_of
+from monai_weaksup.data.cases import ball_radius_mm, middles, range_of
 from monai_weaksup.data.grids import bounding_box
 from monai_weaksup.ops import geodesic_distance
 from monai_weaksup.ops.boxes import BoxOnGrid, box_corners, place_box

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from monai_weaksup.data.annotations.coverage import missing_supervision
-from monai_weaksup.data.cases import Case
+from monai_weaksup.data.cases import Case, PreparedCase
 from monai_weaksup.data.sampling.augmentation import random_appearance
 from monai_weaksup.data.sampling.constraints import constraint_targets
 from monai_weaksup.data.sampling.patches import (
@@ -23,7 +23,7 @@ from monai_weaksup.data.sampling.patches import (
     patch_view,
     whole_view,
 )
-from monai_weaksup.data.sampling.store import CaseStore, PreparedCase
+from monai_weaksup.data.sampling.store import CaseStore
 from monai_weaksup.data.sampling.warp import cut_patch
 from monai_weaksup.errors import InputError
 from monai_weaksup.plan import LabelSpace, Plan

@@ -10,8 +10,8 @@ import torch
 from nibabel.affines import from_matvec
 from torch import Tensor
 
+from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.sampling.patches import PatchGrid
-from monai_weaksup.data.sampling.store import PreparedCase
 from monai_weaksup.losses import Boxes
 from monai_weaksup.ops.boxes import holds_box
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from nibabel.affines import from_matvec
 
+from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.sampling.augmentation import random_pose, random_stretch
-from monai_weaksup.data.sampling.store import PreparedCase
 from monai_weaksup.plan import Plan
 
 _ROAMING_SHARE = 0.3  # Patches that may lie anywhere with a label, so that far background is learnt too.

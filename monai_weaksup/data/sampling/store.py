@@ -6,7 +6,6 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.annotations.raters import Raters, learn_raters
 from monai_weaksup.data.annotations.read import read_case_image
 from monai_weaksup.data.annotations.supervision import read_supervision
-from monai_weaksup.data.cases import Bound, Case
+from monai_weaksup.data.cases import Bound, Case, PreparedCase
 from monai_weaksup.data.preprocessing.prepare import preparation_settings, prepare_image
 from monai_weaksup.data.propagation.propagate import propagate_supervision
 from monai_weaksup.io import atomic_path
@@ -29,44 +28,6 @@ _BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
 _BOUND = list(zip(Bound._fields, ("U16", "i8", "i8", "f8", "f8"), strict=True))
 _NO_RATERS = np.empty((0, 0, 0, 0), np.uint8)
 _CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
-
-
-class PreparedCase(NamedTuple):
-    """One case on the network's grid.
-
-    Attributes:
-        image: Normalised intensities, `(C, X, Y, Z)`.
-        annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
-        propagated: The same for the labels that the annotation and bounds imply. Empty for a full mask.
-        anchors: Labelled voxels to centre patches on, as rows of channel, x, y and z.
-        pieces: The separate structures per class, as `count_pieces` returns it.
-        affine: The 4x4 matrix from voxel indices to RAS in mm.
-        marked: Whether each class is painted.
-        known: Whether the labels account for each class. The others may be anywhere.
-        trust: The weight that `propagated` deserves late in training, `(1,)`.
-        boxes: Records with the fields of `Box`, in voxel indices.
-        bounds: Records with the fields of `Bound`.
-        soft: The raters' soft labels in 255ths, `(K, X, Y, Z)`, of which `annotation` is the likeliest class.
-            Empty without raters.
-    """
-
-    image: np.ndarray
-    annotation: np.ndarray
-    propagated: np.ndarray
-    anchors: np.ndarray
-    pieces: np.ndarray
-    affine: np.ndarray
-    marked: np.ndarray
-    known: np.ndarray
-    trust: np.ndarray
-    boxes: np.ndarray
-    bounds: np.ndarray
-    soft: np.ndarray = _NO_RATERS
-
-    @property
-    def is_full_mask(self) -> bool:
-        """Whether every voxel is annotated."""
-        return self.propagated.size == 0
 
 
 class CaseStore(Sequence[PreparedCase]):

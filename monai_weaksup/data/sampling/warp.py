@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from nibabel.affines import apply_affine
 
-from monai_weaksup.data.sampling.store import PreparedCase
+from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.ops.jit import kernel
 
 _EDGE = 1e-3  # In voxels. A neighbour with less weight than this does not take part.

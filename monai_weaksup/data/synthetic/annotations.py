@@ -8,9 +8,8 @@ from scipy import ndimage
 from skimage.draw import line
 from skimage.graph import MCP_Geometric
 
-from monai_weaksup.data.annotations.masks import find_structures
 from monai_weaksup.data.dataset.descriptor_table import COLUMNS
-from monai_weaksup.data.grids import bounding_box, crop_grid, slice_axis
+from monai_weaksup.data.grids import bounding_box, crop_grid, find_structures, slice_axis
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.ops import soft_moments
 from monai_weaksup.plan import UNLABELLED

@@ -14,7 +14,7 @@ from ignite.engine import Events
 from torch import Tensor, distributed
 
 from monai_weaksup.data import TrainingBatches
-from monai_weaksup.data.annotations.suspects import Suspect, find_suspects
+from monai_weaksup.data.suspects import Suspect, find_suspects
 from monai_weaksup.engines.methods.base import Batch, Scores, TrainingMethod
 from monai_weaksup.engines.ranks import rank, rank_count
 from monai_weaksup.io.tables import write_table

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monai_weaksup.data.dataset.strict_model import suggest
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.plan.measured import SourceProfile
 
 USUAL_STABILITY = 0.95  # Assumed of a network that comes without a profile.

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from monai_weaksup.data.grids import Crop
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.opinion import Labels
 from monai_weaksup.inference.adaptation.scan import within
+from monai_weaksup.io.alignment import Crop
 
 _FREE_CHANGE = 0.04  # In Dice. A class may change by this much, however stable it is.
 _SEEN = 0.5  # A class that is less stable than this may be a false find, and is free to shrink.

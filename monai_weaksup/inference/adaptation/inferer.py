@@ -13,8 +13,7 @@ from monai.data import MetaTensor, affine_to_spacing
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
-from monai_weaksup.data.dataset.strict_model import suggest
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.methods import METHODS

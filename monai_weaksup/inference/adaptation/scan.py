@@ -13,9 +13,9 @@ from monai.utils import ensure_tuple_rep, fall_back_tuple
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from monai_weaksup.data.grids import Crop
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.inferer import VolumeInferer
+from monai_weaksup.io.alignment import Crop
 from monai_weaksup.plan.preprocessing import THICK_RATIO
 
 _MOST_VOXELS = 2**20  # Of the part of a scan that is adapted on, unless one window is larger.

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from monai_weaksup.data.grids import Crop
 from monai_weaksup.inference.adaptation.corrections import correct_input
 from monai_weaksup.inference.adaptation.expectations import Expectations
 from monai_weaksup.inference.adaptation.guard import LENIENT, STRICT, Guard, Limits
 from monai_weaksup.inference.adaptation.opinion import Opinion
 from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.io.alignment import Crop
 
 _WHOLE = 0.9  # A part of a scan with this share of a class counts as holding all of it.
 _SETTLED = 1.25  # The unrest up to which a scan counts as one that the network knows.

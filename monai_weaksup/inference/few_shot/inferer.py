@@ -9,8 +9,7 @@ from monai.data import MetaTensor, affine_to_spacing
 from monai.inferers import Inferer
 from torch import Tensor
 
-from monai_weaksup.data.dataset.strict_model import suggest
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.inference.few_shot.methods import METHODS
 from monai_weaksup.inference.few_shot.query import Query
 from monai_weaksup.plan import Plan

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.grids import grow
-from monai_weaksup.data.sampling.store import PreparedCase
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.views import View

@@ -1,12 +1,30 @@
-"""Reading the YAML that people type."""
+"""Reading the YAML that people type, whose keys may be misspelt or repeated."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import yaml
+from pydantic import BaseModel, ConfigDict, model_validator
 
+from monai_weaksup.errors import suggest
 from monai_weaksup.io.documents import BoundedLoader
+
+
+class StrictModel(BaseModel):
+    """A mapping that refuses unknown keys and suggests the nearest known one."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, content: Any) -> Any:
+        if not isinstance(content, dict):
+            raise ValueError(f"expected 'key: value' entries with the keys {', '.join(cls.model_fields)}")
+        for key in content:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+        return content
 
 
 def load_yaml(text: bytes | str) -> Any:
