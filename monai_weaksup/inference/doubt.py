@@ -9,9 +9,10 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from monai_weaksup.data.grids import grow, slice_axis
+from monai_weaksup.data.grids import grow
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.plan import LabelSpace
+from monai_weaksup.plan.preprocessing import slice_axis
 
 _NEGLIGIBLE = 0.01  # Smaller errors would add up over a large background, and hide those that matter.
 _BRUSH = 2.0  # The reach of a stroke, in voxels of the finest axis.
@@ -65,7 +66,8 @@ def find_spots(doubt: np.ndarray, probabilities: Volume, names: Sequence[str], c
 
     Doubt is blurred within the slice, so that a broad region wins over the thin rim of every structure.
     """
-    grid, axis = probabilities.grid, slice_axis(probabilities.grid)
+    grid = probabilities.grid
+    axis = slice_axis(grid.spacing, grid.shape)
     planes = np.moveaxis(doubt, axis, 0)
     totals, apart = planes.sum((1, 2)), np.ceil(_in_voxels(_SLICES_APART, grid)[axis] - 1e-3)
     spots: list[Spot] = []

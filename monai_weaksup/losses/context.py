@@ -60,8 +60,8 @@ class Context:
         image: The intensities that guide pairwise terms, `(B, C, *spatial)`.
         target: Annotations: class indices `(B, 1, *spatial)`, where -1 is unlabelled, or
             probabilities `(B, K, *spatial)`, where all zeros is unlabelled.
-        propagated: Class indices that the annotations imply, `(B, 1, *spatial)`, and -1 where they
-            imply nothing. Its zeros are the implied background.
+        propagated: Class indices that were propagated from the annotations, `(B, 1, *spatial)`, and -1
+            where they do not reach.
         unknown: True for each class that was left out of an item's annotation, `(B, K)`. Such a class
             may be anywhere that is not annotated.
         mask: True inside the scan and false on padding, `(B, 1, *spatial)`. None means all inside.

@@ -1,6 +1,6 @@
-"""Losses against labels that nobody painted, but that the strokes imply.
+"""Losses against labels that nobody painted, but that were propagated from the strokes.
 
-Such labels are derived without the classes that a case's annotation left out, so wherever they name a
+Such labels are propagated without the classes that a case's annotation left out, so wherever they name a
 class, any of the left-out classes may be the truth. Both losses accept those classes as well.
 """
 
@@ -46,7 +46,7 @@ class ImpliedBackgroundLoss(Term):
 
 
 class PropagatedLabelLoss(Term):
-    """Cross-entropy plus Dice against propagated labels, foreground and implied background alike.
+    """Cross-entropy plus Dice against propagated labels, foreground and background alike.
 
     A network averages out much of the error in rough labels, and would then learn the rest. So between 20%
     and 50% of a run, an item's weight falls from 1 to the context's `trust`, if that is given.
@@ -62,7 +62,7 @@ class PropagatedLabelLoss(Term):
 
         Args:
             logits: Network output, `(B, K, *spatial)`, with the background in channel 0.
-            propagated: Class indices `(B, 1, *spatial)`, and -1 where the strokes imply nothing.
+            propagated: Class indices `(B, 1, *spatial)`, and -1 where propagation does not reach.
             unknown: True for each class that an item's annotation left out, `(B, K)`.
         """
         return self.evaluate(Context(logits, propagated=propagated, unknown=unknown))

@@ -10,10 +10,10 @@ from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import io_orientation
 
 from monai_weaksup.data.cases import Box
-from monai_weaksup.data.grids import slice_axis
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.io.alignment import corners_in
 from monai_weaksup.plan import UNLABELLED
+from monai_weaksup.plan.preprocessing import slice_axis
 
 _MARGIN = 0.1  # Around the labels, as a share of their width.
 _LEAST_SHOWN = 0.45  # Of the scan's width, so that a small structure keeps its surroundings.
@@ -48,7 +48,7 @@ def choose_views(
     grid, is_sparse = labels.grid, labels.data.min() == UNLABELLED
     foreground = labels.data > 0
     marked = labels.data > UNLABELLED if is_sparse else foreground
-    occupied, axis = _occupied(marked), slice_axis(grid)
+    occupied, axis = _occupied(marked), slice_axis(grid.spacing, grid.shape)
     if is_sparse:
         axis = min([axis, 0, 1, 2], key=lambda other: len(occupied[other]))
     weights = np.count_nonzero(np.moveaxis(foreground if foreground.any() else marked, axis, 0), axis=(1, 2))

@@ -11,6 +11,7 @@ from monai.networks.layers import GaussianFilter
 from torch import Tensor
 
 from monai_weaksup.inference.adaptation.scan import Pose, Scan
+from monai_weaksup.inference.adaptation.settings import SEARCH
 
 TURNS = {"turn left": 1, "turn right": -1, "turn about": 2}
 GAMMAS = {"brightening": 0.5, "darkening": 1.8}
@@ -29,8 +30,6 @@ CORRECTIONS = {
 }
 """The name and the description of each correction."""
 
-_SMOOTHING = 0.6  # The Gaussian's deviation, in voxels of the finest axis.
-
 
 def correct_input(scan: Scan, corrections: Sequence[str], quantiles: Tensor | None) -> Scan:
     """Apply those of `corrections` that change the network's input. `quantiles` are the training scans'."""
@@ -42,7 +41,7 @@ def correct_input(scan: Scan, corrections: Sequence[str], quantiles: Tensor | No
     if "noise" in corrections:
         image = _smooth(image, scan.spacing)
     turns = sum(TURNS.get(name, 0) for name in corrections) if scan.can_turn else 0
-    pose = Pose() if scan.slice_axis is None else Pose(scan.slice_axis, "reversal" in corrections, turns)
+    pose = Pose() if scan.thick_axis is None else Pose(scan.thick_axis, "reversal" in corrections, turns)
     return replace(scan, image=image, pose=pose)
 
 
@@ -63,8 +62,6 @@ def _bend(quantiles: Tensor, gamma: float) -> Tensor:
 
 
 def _smooth(image: Tensor, spacing: Sequence[float]) -> Tensor:
-    blur = GaussianFilter(
-        3, [_SMOOTHING * min(spacing) / size for size in spacing], truncated=3, approx="sampled"
-    )
-    blur = blur.to(image.device)
+    sigma = [SEARCH.smoothing * min(spacing) / size for size in spacing]
+    blur = GaussianFilter(3, sigma, truncated=3, approx="sampled").to(image.device)
     return blur(image) / blur(torch.ones_like(image[:, :1]))

@@ -15,13 +15,11 @@ from torch import Tensor, nn
 
 from monai_weaksup.errors import InputError, suggest
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
-from monai_weaksup.inference.adaptation.expectations import Expectations
-from monai_weaksup.inference.adaptation.methods import METHODS
-from monai_weaksup.inference.adaptation.procedure import adapt_to_scan, adapt_to_site
-from monai_weaksup.inference.adaptation.record import Adaptation
+from monai_weaksup.inference.adaptation.guard import Expectations
+from monai_weaksup.inference.adaptation.prediction import Prediction
+from monai_weaksup.inference.adaptation.procedure import METHODS, Adaptation, adapt_to_scan, adapt_to_site
 from monai_weaksup.inference.adaptation.scan import Scan
-from monai_weaksup.inference.adaptation.subject import Subject
-from monai_weaksup.inference.adaptation.trial import Variant
+from monai_weaksup.inference.adaptation.search import Variant
 from monai_weaksup.plan.measured import SourceProfile
 
 logger = logging.getLogger(__name__)
@@ -72,8 +70,8 @@ class AdaptiveInferer(Inferer):
     def __post_init__(self) -> None:
         if self.method not in (None, *METHODS):
             raise InputError(f"There is no method '{self.method}'. {suggest(str(self.method), METHODS)}")
-        for name in set(self.corrections) - CORRECTIONS.keys():
-            raise InputError(f"There is no correction '{name}'. {suggest(name, CORRECTIONS)}")
+        if unknown := [name for name in self.corrections if name not in CORRECTIONS]:
+            raise InputError(f"There is no correction '{unknown[0]}'. {suggest(unknown[0], CORRECTIONS)}")
         if self.class_names is not None:
             self._expect(len(self.class_names) - 1)
 
@@ -84,11 +82,12 @@ class AdaptiveInferer(Inferer):
             return self.inferer(inputs, network, *args, **kwargs)
         outputs: list[Tensor] = []
         with torch.inference_mode(False), torch.no_grad():
+            start = self._unadapted(network)
             for scan in self._scans(inputs):
-                subject = self._subject(replace(scan, arguments=(args, kwargs)), _evaluating(network))
-                logits = subject.logits
+                prediction = Prediction(replace(scan, arguments=(args, kwargs)), start, self._expect)
+                logits = prediction.logits
                 if self.method is not None:
-                    logits, record = adapt_to_scan(subject, self.method)
+                    logits, record = adapt_to_scan(prediction, self.method)
                     self.records.append(record)
                     logger.info("%s: %s", _name(inputs, len(outputs)), record)
                 outputs.append(scan.as_output(logits))
@@ -103,34 +102,38 @@ class AdaptiveInferer(Inferer):
         Returns:
             A network with the parameters of `network` and the corrections to run it with, and the record.
         """
-        network = _evaluating(network)
+        start = self._unadapted(network)
 
-        def subjects() -> Iterable[Subject]:
-            return (self._subject(scan, network) for image in images() for scan in self._scans(image))
+        def predictions() -> Iterable[Prediction]:
+            return (
+                Prediction(scan, start, self._expect) for image in images() for scan in self._scans(image)
+            )
 
         with torch.inference_mode(False), torch.no_grad():
-            return adapt_to_site(subjects, Variant(network, tuple(self.corrections)), self.method or "auto")
+            return adapt_to_site(predictions, start, self.method or "auto")
 
     def _scans(self, inputs: Tensor) -> Iterable[Scan]:
         is_flat = inputs.ndim == 4
         affines = inputs.affine if isinstance(inputs, MetaTensor) else torch.eye(4)
-        for image, affine in zip(
-            inputs.as_subclass(Tensor), affines.expand(len(inputs), -1, -1), strict=True
-        ):
+        images = inputs.as_subclass(Tensor)
+        for image, affine in zip(images, affines.expand(len(images), -1, -1), strict=True):
             spacing = affine_to_spacing(affine, inputs.ndim - 2).tolist()
-            image = (
-                image.clone() if image.is_inference() else image
-            )  # Such tensors take no part in gradients.
+            if image.is_inference():  # Such tensors take no part in gradients.
+                image = image.clone()
             if is_flat:
                 image, spacing = image[:, None], [max(spacing), *spacing]
             yield Scan(image[None], spacing, self.inferer, sigmoid=self.sigmoid, is_flat=is_flat)
 
-    def _subject(self, scan: Scan, network: nn.Module) -> Subject:
-        return Subject(scan, Variant(network, tuple(self.corrections)), self._expect, self._quantiles)
-
-    @property
-    def _quantiles(self) -> Tensor | None:
-        return None if self.profile is None else torch.tensor(self.profile["quantiles"])
+    def _unadapted(self, network: Callable[..., Any]) -> Variant:
+        """Return the network with the site's corrections. In training mode it would change, so is copied."""
+        if not isinstance(network, nn.Module):
+            raise TypeError(
+                f"Adaptation needs the network itself, an `nn.Module`, got {type(network).__name__}."
+            )
+        if any(layer.training for layer in network.modules()):
+            network = copy.deepcopy(network).eval()
+        quantiles = None if self.profile is None else torch.tensor(self.profile["quantiles"])
+        return Variant(network, tuple(self.corrections), quantiles=quantiles)
 
     def _expect(self, classes: int) -> Expectations:
         """Return the expectations for a network with that many foreground classes."""
@@ -140,13 +143,6 @@ class AdaptiveInferer(Inferer):
                 f"The network has {classes} classes beside the background, not those of {names}."
             )
         return Expectations.of(names, self.profile, self.volume_priors)
-
-
-def _evaluating(network: Callable[..., Any]) -> nn.Module:
-    """Return the network, or a copy of it if it is in training mode, in which running it would change it."""
-    if not isinstance(network, nn.Module):
-        raise TypeError(f"Adaptation needs the network itself, an `nn.Module`, got {type(network).__name__}.")
-    return copy.deepcopy(network).eval() if any(layer.training for layer in network.modules()) else network
 
 
 def _name(inputs: Tensor, index: int) -> str:

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monai_weaksup.inference.adaptation.expectations import USUAL_STABILITY
-from monai_weaksup.inference.adaptation.opinion import Labels, Opinion
-from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.data.plausible import ANY_SIZE, few_cases_allowance, plausible_range, rounded
+from monai_weaksup.inference.adaptation.scan import Labels, Scan
+from monai_weaksup.inference.adaptation.settings import PROFILE, SEARCH
+from monai_weaksup.inference.adaptation.views import Ensemble
 from monai_weaksup.ops import soft_moments
 from monai_weaksup.plan.measured import SourceProfile
 
 FEWEST_SCANS = 3
 """The mean and the spread of fewer scans would give each one's value away."""
-
-_DEVIATIONS = 2.5  # On each side of the mean logarithm.
-_LEAST_DEVIATION = 0.1
-_FALSE_FIND = 0.02  # Of a class's largest volume: less counts as the class being absent.
 
 
 @torch.no_grad()
@@ -37,19 +33,19 @@ def measure_profile(scans: Iterable[Scan], network: nn.Module) -> SourceProfile 
     volume_ml, axes_mm, stability, quantiles = (
         torch.stack(column).cpu().numpy() for column in zip(*rows, strict=True)
     )
-    found = (volume_ml > _FALSE_FIND * volume_ml.max(0)).T
+    found = (volume_ml > PROFILE.false_find * volume_ml.max(0)).T
     volumes = np.array([_range(volume_ml[cases, k], scale=1) for k, cases in enumerate(found)])
     volumes[~found.all(1), 0] = 0
     return SourceProfile(
-        volume_ml=_rounded(volumes),
-        axes_mm=_rounded([_range(axes_mm[cases, k], scale=1 / 2) for k, cases in enumerate(found)]),
-        stability=_rounded(
+        volume_ml=rounded(volumes),
+        axes_mm=rounded([_range(axes_mm[cases, k], scale=1 / 2) for k, cases in enumerate(found)]),
+        stability=rounded(
             [
-                np.median(stability[cases, k]) if cases.sum() >= FEWEST_SCANS else USUAL_STABILITY
+                np.median(stability[cases, k]) if cases.sum() >= FEWEST_SCANS else SEARCH.usual_stability
                 for k, cases in enumerate(found)
             ]
         ),
-        quantiles=_rounded(quantiles.mean(0)),
+        quantiles=rounded(quantiles.mean(0)),
     )
 
 
@@ -57,7 +53,7 @@ def _describe(scan: Scan, network: nn.Module) -> tuple[Tensor, ...] | None:
     labels = Labels.of(scan.logits(network))
     if not labels.foreground.any():
         return None
-    stability = Opinion.of(scan.crop(scan.focus(labels.foreground)), network).stability
+    stability = Ensemble.of(scan.crop(scan.region_around(labels.foreground)), network).stability
     masks = (item[None, None] == k for item in labels.indices for k in range(1, labels.classes))
     axes_mm = torch.cat([soft_moments(mask, spacing=scan.spacing).principal_spread[0] for mask in masks])
     return labels.voxels * scan.voxel_ml, axes_mm, stability, scan.quantiles
@@ -66,11 +62,7 @@ def _describe(scan: Scan, network: nn.Module) -> tuple[Tensor, ...] | None:
 def _range(sizes: np.ndarray, scale: float) -> np.ndarray:
     """Return a log-normal range over the first axis, as a last axis of two. Few sizes give a wider one."""
     if len(sizes) < FEWEST_SCANS:
-        return np.broadcast_to([0, 1e9], (*sizes.shape[1:], 2))
-    logs = np.log(sizes)
-    deviation = np.maximum(logs.std(0, ddof=1), scale * _LEAST_DEVIATION) * math.sqrt(1 + 4 / len(sizes))
-    return np.exp(logs.mean(0)[..., None] + _DEVIATIONS * deviation[..., None] * [-1, 1])
-
-
-def _rounded(values: Any) -> Any:
-    return np.vectorize(lambda value: float(f"{value:.3g}"))(values).tolist()
+        return np.broadcast_to(ANY_SIZE, (*sizes.shape[1:], 2))
+    deviations = PROFILE.deviations * few_cases_allowance(len(sizes))
+    least_factor = math.exp(deviations * scale * PROFILE.least_deviation)
+    return plausible_range(sizes, deviations, least_factor=least_factor)

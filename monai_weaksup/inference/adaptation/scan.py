@@ -1,10 +1,10 @@
-"""One scan together with the way in which a network is run on it."""
+"""One scan, the way in which a network is run on it, and the labels that come out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from monai_weaksup.errors import InputError
+from monai_weaksup.inference.adaptation.settings import REGION
 from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.io.alignment import Crop
-from monai_weaksup.plan.preprocessing import THICK_RATIO
+from monai_weaksup.plan import LabelSpace
+from monai_weaksup.plan.preprocessing import thick_axis
 
-_MOST_VOXELS = 2**20  # Of the part of a scan that is adapted on, unless one window is larger.
-_MARGIN = 20  # In voxels of the finest axis.
-_STRAY_SHARE = 0.005  # Of the foreground on each side, which does not widen that part.
 _QUANTILES = np.linspace(0.01, 0.99, 17)
 _SAMPLE_SIZE = 2**16
 _RULED_OUT = -1e4  # Not minus infinity, which interpolation and entropy would turn into NaN.
@@ -87,10 +86,9 @@ class Scan:
         return float(np.prod(self.spacing)) / 1000
 
     @property
-    def slice_axis(self) -> int | None:
+    def thick_axis(self) -> int | None:
         """The axis that is too coarse to be mixed with the others, if there is one."""
-        spacing = np.where(np.equal(self.image.shape[2:], 1), np.inf, self.spacing)
-        return int(spacing.argmax()) if spacing.max() >= THICK_RATIO * np.median(spacing) else None
+        return thick_axis(self.spacing, self.image.shape[2:])
 
     def logits(self, network: nn.Module, image: Tensor | None = None) -> Tensor:
         """Return `(B, K, X, Y, Z)` logits for the scan, or for another image in its place."""
@@ -99,8 +97,9 @@ class Scan:
         if torch.is_grad_enabled() and hasattr(self.inferer, "roi_size"):  # Keeps one window's activations.
             predictor = partial(checkpoint, network, use_reentrant=False)
         args, kwargs = self.arguments
-        output = self.inferer(image[:, :, 0] if self.is_flat else image, predictor, *args, **kwargs)
-        if not isinstance(output, Tensor) or output.shape[2:] != image.shape[2 + self.is_flat :]:
+        inputs = image[:, :, 0] if self.is_flat else image
+        output = self.inferer(inputs, predictor, *args, **kwargs)
+        if not isinstance(output, Tensor) or output.shape[2:] != inputs.shape[2:]:
             raise InputError(
                 "Adaptation needs a network that returns one tensor of logits on its input's grid."
             )
@@ -124,7 +123,7 @@ class Scan:
         """Return a copy of the part in `box`."""
         return replace(self, image=self.image[within(box)].clone(), whole_quantiles=self.quantiles)
 
-    def focus(self, foreground: Tensor) -> Crop:
+    def region_around(self, foreground: Tensor) -> Crop:
         """Return a box of bounded size around the true voxels of `(X, Y, Z)`, of which there must be some.
 
         It is the whole scan unless the inferer works in windows, since a network may take only one size.
@@ -132,17 +131,17 @@ class Scan:
         shape = np.array(foreground.shape)
         if (window := self._window()) is None:
             return tuple(slice(0, size) for size in shape.tolist())
-        shares = [_STRAY_SHARE, 0.5, 1 - _STRAY_SHARE]
+        shares = [REGION.stray_share, 0.5, 1 - REGION.stray_share]
         profiles = (foreground.sum([a for a in range(3) if a != axis]).cumsum(0).cpu() for axis in range(3))
         first, middle, last = np.transpose(
             [np.searchsorted(p, np.multiply(shares, int(p[-1]))) for p in profiles]
         )
-        wanted = last + 1 - first + 2 * np.ceil(_MARGIN * min(self.spacing) / np.array(self.spacing))
+        wanted = last + 1 - first + 2 * np.ceil(REGION.margin * min(self.spacing) / np.array(self.spacing))
         size = np.minimum(np.maximum(wanted, window), shape).astype(int)
-        if size.prod() > _MOST_VOXELS and 2 * np.prod(window) > _MOST_VOXELS:
+        if size.prod() > REGION.most_voxels and 2 * np.prod(window) > REGION.most_voxels:
             size = np.minimum(window, shape)  # A little more than one window would cost as much as eight.
-        while size.prod() > _MOST_VOXELS and (size > window).any():
-            size[np.argmax(size * self.spacing * (size > window))] -= 1
+        while size.prod() > REGION.most_voxels and (size > window).any():
+            size[np.argmax(np.where(size > window, size * self.spacing, 0))] -= 1
         centre = np.where(size > last - first, (first + last + 1) // 2, middle)
         start = np.clip(centre - size // 2, 0, shape - size)
         return tuple(map(slice, start.tolist(), (start + size).tolist()))
@@ -150,10 +149,10 @@ class Scan:
     @property
     def can_turn(self) -> bool:
         """Whether the scan has slices that the network would also take after a quarter turn."""
-        if self.slice_axis is None:
+        if self.thick_axis is None:
             return False
         (height, width), (down, across) = (
-            np.delete(v, self.slice_axis) for v in (self.image.shape[2:], self.spacing)
+            np.delete(v, self.thick_axis) for v in (self.image.shape[2:], self.spacing)
         )
         return bool(np.isclose(down, across, rtol=0.1)) and (height == width or self._window() is not None)
 
@@ -161,10 +160,52 @@ class Scan:
         """Return the size of the network's usual input, if the inferer works in windows."""
         if isinstance(self.inferer, VolumeInferer):
             return self.inferer.plan.schedule.patch_size
-        size, shape = getattr(self.inferer, "roi_size", None), self.image.shape[2 + self.is_flat :]
+        size = getattr(self.inferer, "roi_size", None)
+        shape = self.image.shape[3:] if self.is_flat else self.image.shape[2:]
         if size is None or np.size(size) not in (1, len(shape)):
             return None
-        return (1,) * self.is_flat + fall_back_tuple(ensure_tuple_rep(size, len(shape)), shape)
+        window = fall_back_tuple(ensure_tuple_rep(size, len(shape)), shape)
+        return (1, *window) if self.is_flat else window
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A hard prediction. Its `F` foreground classes are those of all items in turn.
+
+    Attributes:
+        indices: The most likely class of each voxel, `(B, X, Y, Z)`.
+        classes: The classes per item, with the background.
+    """
+
+    indices: Tensor
+    classes: int
+
+    @classmethod
+    def of(cls, logits: Tensor) -> Labels:
+        """Return the labels of `(B, K, X, Y, Z)` logits."""
+        indices, classes = LabelSpace.most_likely(logits, axis=1), logits.shape[1]
+        return cls(indices.to(torch.uint8 if classes <= 256 else torch.int32), classes)
+
+    @property
+    def foreground(self) -> Tensor:
+        """Where any class is, `(X, Y, Z)`."""
+        return self.indices.amax(0) > 0
+
+    @cached_property
+    def voxels(self) -> Tensor:
+        """The size of each foreground class, `(F,)`."""
+        counts = [item.flatten().bincount(minlength=self.classes)[1:] for item in self.indices]
+        return torch.cat(counts).cpu().float()
+
+    def dice(self, other: Labels) -> Tensor:
+        """Return the overlap per foreground class, which is 1 for a class that neither has."""
+        both = Labels(self.indices.where(self.indices == other.indices, 0), self.classes)
+        return (2 * both.voxels / (self.voxels + other.voxels)).nan_to_num(1)
+
+
+def probabilities_of(logits: Tensor) -> Tensor:
+    """Return the probabilities for what `Scan.logits` returned, whose classes are always exclusive."""
+    return LabelSpace.numbered(logits.shape[1]).activate(logits, axis=1)
 
 
 def within(box: Crop) -> tuple[Any, ...]:

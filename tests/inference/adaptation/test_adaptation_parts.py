@@ -10,12 +10,10 @@ from scipy import ndimage
 from torch import nn
 
 from monai_weaksup.inference.adaptation.corrections import correct_input
-from monai_weaksup.inference.adaptation.expectations import Expectations
-from monai_weaksup.inference.adaptation.guard import Guard
-from monai_weaksup.inference.adaptation.layers import add_affine, free_parameters, measuring_statistics
-from monai_weaksup.inference.adaptation.opinion import Labels
+from monai_weaksup.inference.adaptation.fine_tuning import add_affine, free_parameters, measuring_statistics
+from monai_weaksup.inference.adaptation.guard import Expectations, Guard
 from monai_weaksup.inference.adaptation.profile import measure_profile
-from monai_weaksup.inference.adaptation.scan import Pose, Scan
+from monai_weaksup.inference.adaptation.scan import Labels, Pose, Scan
 from monai_weaksup.inference.adaptation.views import View
 
 
@@ -94,18 +92,18 @@ def test_matching_contrast_undoes_a_gamma_curve_even_on_a_part():
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 159)] * 3), min_size=1, max_size=3))
-def test_the_focus_is_bounded_and_holds_a_compact_structure(voxels):
+def test_the_region_of_interest_is_bounded_and_holds_a_compact_structure(voxels):
     foreground = torch.zeros(160, 160, 160, dtype=torch.bool)
     foreground[tuple(np.transpose(voxels))] = True
-    box = Scan(foreground[None, None], (1, 1, 1), SlidingWindowInferer(48)).focus(foreground)
+    box = Scan(foreground[None, None], (1, 1, 1), SlidingWindowInferer(48)).region_around(foreground)
     assert foreground[box].numel() <= 2**20
     assert min(foreground[box].shape) >= 48
     assert foreground[box].sum() == foreground.sum() or np.ptp(voxels, axis=0).max() > 48
 
 
-def test_a_focus_that_could_barely_exceed_one_window_is_one_window():
+def test_a_region_that_could_barely_exceed_one_window_is_one_window():
     foreground = torch.ones(160, 160, 80, dtype=torch.bool)
-    box = Scan(foreground[None, None], (1, 1, 1), SlidingWindowInferer(96)).focus(foreground)
+    box = Scan(foreground[None, None], (1, 1, 1), SlidingWindowInferer(96)).region_around(foreground)
     assert foreground[box].shape == (96, 96, 80)
 
 

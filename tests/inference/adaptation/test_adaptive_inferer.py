@@ -15,8 +15,9 @@ from monai_weaksup import InputError
 from monai_weaksup.bundle import Model
 from monai_weaksup.inference import AdaptiveInferer
 from monai_weaksup.inference.adaptation.guard import Guard
-from monai_weaksup.inference.adaptation.methods import METHODS as PROCEDURES
-from monai_weaksup.inference.adaptation.trial import Variant
+from monai_weaksup.inference.adaptation.procedure import METHODS as PROCEDURES
+from monai_weaksup.inference.adaptation.search import Variant
+from monai_weaksup.inference.adaptation.settings import RegionSettings, SearchSettings
 
 METHODS = ["auto", "norm", "tent", "adami", "shape", "lame"]
 
@@ -64,7 +65,7 @@ def prepared(scan):
 def unguarded(monkeypatch):
     """Untrained networks give nothing that the guard would accept."""
     monkeypatch.setattr(Guard, "objection", lambda *_: None)
-    monkeypatch.setattr("monai_weaksup.inference.adaptation.auto._LEAST_STABILITY", 0)
+    monkeypatch.setattr("monai_weaksup.inference.adaptation.auto.SEARCH", SearchSettings(least_stability=0))
 
 
 @pytest.mark.usefixtures("unguarded")
@@ -120,7 +121,7 @@ def test_independent_channels_keep_their_meaning(channels):
 
 @pytest.mark.usefixtures("unguarded")
 def test_gradients_see_a_bounded_part_of_a_large_scan(monkeypatch):
-    monkeypatch.setattr("monai_weaksup.inference.adaptation.scan._MOST_VOXELS", 16**3)
+    monkeypatch.setattr("monai_weaksup.inference.adaptation.scan.REGION", RegionSettings(most_voxels=16**3))
     sizes = []
 
     class Windows(SlidingWindowInferer):
@@ -182,7 +183,7 @@ def test_a_collapse_is_refused_although_its_entropy_is_lower(threshold_model, ma
     loaded = Model(threshold_model, device="cpu", method="tent")
     collapsed = copy.deepcopy(loaded.network)
     collapsed.output_block.conv.conv.bias.data[0] += 100
-    monkeypatch.setattr("monai_weaksup.inference.adaptation.descent.copy.deepcopy", lambda _: collapsed)
+    monkeypatch.setattr("monai_weaksup.inference.adaptation.fine_tuning.copy.deepcopy", lambda _: collapsed)
     image = prepared(make_balls(20, noise=0.35)[0])
     with torch.no_grad():
         plain = loaded.inferer.inferer(image, loaded.network)
@@ -223,7 +224,7 @@ def test_a_site_is_not_adapted_if_a_scan_without_the_organ_would_gain_one(monkey
     eager = copy.deepcopy(network)
     eager.bias.data[0] = 0.49
     variant = Variant(eager, changes=("a lower threshold",))
-    monkeypatch.setitem(PROCEDURES, "norm", lambda trial: trial.offer(trial.assess(variant)))
+    monkeypatch.setitem(PROCEDURES, "norm", lambda search: search.offer(search.assess(variant)))
     ball = torch.from_numpy(np.linalg.norm(np.indices((24, 24, 24)) - 11.5, axis=0) < 8).float()[None, None]
     inferer = AdaptiveInferer(SimpleInferer(), "norm")
     assert inferer.adapt_to_site(lambda: [0 * ball, ball], network)[0].network is eager

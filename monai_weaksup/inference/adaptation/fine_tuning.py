@@ -1,16 +1,77 @@
-"""The parts of any network that adaptation changes: its normalisation layers."""
+"""Changing a copy of any network: the statistics of its normalisation layers, and their parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import itertools
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
+from monai_weaksup.inference.adaptation.scan import Scan
+from monai_weaksup.inference.adaptation.search import Search, Variant
+from monai_weaksup.losses import Context, Objective
+
+Step = Callable[[int, Scan, nn.Module, int], Context]
+"""Runs the network, given a scan's index, that scan, the network and the number of the step."""
+
 _Norm = _NormBase | nn.GroupNorm | nn.LayerNorm
 _SAMPLE_SIZE = 2**14  # Voxels per channel, which estimate a mean and a variance to about 1%.
+
+
+@torch.no_grad()
+def with_statistics(search: Search, variant: Variant, share: float) -> Variant:
+    """Return a variant whose stored statistics have moved by `share` towards those of the scans."""
+    network = copy.deepcopy(variant.network)
+    with measuring_statistics(network, share):
+        for scan in search.scans(variant):
+            scan.logits(network)
+    return replace(variant, network=network, changes=(*variant.changes, "updating normalisation statistics"))
+
+
+def descend(
+    search: Search,
+    objective: Objective,
+    *,
+    name: str,
+    rate: float,
+    rounds: int,
+    steps: int,
+    run: Step,
+) -> None:
+    """Minimise an objective from the best variant on, and stop at the first round that the guard refuses.
+
+    Args:
+        search: Is offered the result of each round.
+        objective: What to minimise.
+        name: What the record calls the steps.
+        rate: Adam's learning rate.
+        rounds: The most rounds.
+        steps: The steps in a round, each on one scan. A site's round has at least one for each of its scans.
+        run: Makes the context of a step.
+    """
+    start, steps = search.best.variant, max(steps, len(search.regions))
+    network, guards = copy.deepcopy(start.network), search.guards()
+    if not search.keep_structure:
+        add_affine(network)
+    groups = [{"params": parameter, "lr": rate * scale} for parameter, scale in free_parameters(network)]
+    optimizer = torch.optim.Adam(groups)
+    scans = itertools.cycle(enumerate(search.scans(start)))
+    for done, (index, scan) in zip(range(1, rounds * steps + 1), scans, strict=False):
+        with torch.enable_grad():
+            loss, _ = objective(run(index, scan, network, done))
+            loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if done % steps == 0:
+            changes = (*start.changes, f"taking {done} steps of {name}")
+            variant = replace(start, network=copy.deepcopy(network), changes=changes)
+            if not search.offer(search.assess(variant), guards):
+                return
 
 
 def add_affine(network: nn.Module) -> None:
