@@ -1,4 +1,4 @@
-"""What a data set is made of: classes, and cases with their annotation files."""
+"""What a data set is made of: cases with their annotation files and bounds, as named and as prepared."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_weaksup.io import stored_files
+from monai_weaksup.plan import UNLABELLED
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class AnnotationSource:
     path: Path
     unlabelled: int | None
     rater: str | None = None
+
+    @property
+    def blank(self) -> int:
+        """The channel of the voxels that nobody drew on. A full mask's background is what was left over."""
+        return 0 if self.unlabelled is None else UNLABELLED
 
 
 class Box(NamedTuple):
@@ -57,6 +63,11 @@ class Bound(NamedTuple):
     component: int
     low: float
     high: float
+
+    @property
+    def channels(self) -> set[int]:
+        """The classes that it is about, which for a ratio are two."""
+        return {self.channel, self.component} if self.descriptor == "ratio" else {self.channel}
 
 
 @dataclass(frozen=True)
@@ -136,7 +147,7 @@ class PreparedCase(NamedTuple):
     Attributes:
         image: Normalised intensities, `(C, X, Y, Z)`.
         annotation: Channel indices `(X, Y, Z)`, and -1 where nobody painted.
-        propagated: The same for the labels that the annotation and bounds imply. Empty for a full mask.
+        propagated: The same for the labels propagated from its supervision. Empty for a full mask.
         anchors: Labelled voxels to centre patches on, as rows of channel, x, y and z.
         pieces: The separate structures per class, as `count_pieces` returns it.
         affine: The 4x4 matrix from voxel indices to RAS in mm.
@@ -145,8 +156,6 @@ class PreparedCase(NamedTuple):
         trust: The weight that `propagated` deserves late in training, `(1,)`.
         boxes: Records with the fields of `Box`, in voxel indices.
         bounds: Records with the fields of `Bound`.
-        soft: The raters' soft labels in 255ths, `(K, X, Y, Z)`, of which `annotation` is the likeliest class.
-            Empty without raters.
     """
 
     image: np.ndarray
@@ -160,7 +169,6 @@ class PreparedCase(NamedTuple):
     trust: np.ndarray
     boxes: np.ndarray
     bounds: np.ndarray
-    soft: np.ndarray = np.empty((0, 0, 0, 0), np.uint8)
 
     @property
     def is_full_mask(self) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from monai_weaksup.io import Grid
@@ -18,14 +19,14 @@ from monai_weaksup.io.alignment import (
 _VOTING_VOXELS = 100_000
 
 
-def bounding_box(mask: np.ndarray, margin: int = 0) -> Crop | None:
-    """Return the box around a mask's true voxels, grown by `margin` within the array, if there are any."""
+def bounding_box(mask: np.ndarray, margin: ArrayLike = 0) -> Crop | None:
+    """Return the box around a mask's true voxels, if any, grown within the array by a `margin` per axis."""
     box = []
-    for size in mask.shape:
+    for size, reach in zip(mask.shape, np.broadcast_to(margin, mask.ndim).tolist(), strict=True):
         occupied = np.flatnonzero(mask.reshape(size, -1).any(axis=1))
         if occupied.size == 0:
             return None
-        box.append(slice(max(int(occupied[0]) - margin, 0), min(int(occupied[-1]) + 1 + margin, size)))
+        box.append(slice(max(int(occupied[0]) - reach, 0), min(int(occupied[-1]) + 1 + reach, size)))
         mask = np.asarray(mask.any(axis=0))
     return tuple(box)
 
@@ -51,10 +52,10 @@ def slice_axis(grid: Grid) -> int:
     return int(np.flatnonzero(coarseness >= 0.9 * coarseness.max())[-1])
 
 
-def grow(mask: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+def grow(mask: np.ndarray, voxels: ArrayLike) -> np.ndarray:
     """Dilate a mask by a few voxels per axis. Shifted views are many times faster than a general filter."""
     grown = mask.copy()
-    for axis, count in enumerate(voxels):
+    for axis, count in enumerate(np.broadcast_to(voxels, mask.ndim)):
         planes = grown.swapaxes(0, axis)
         for _ in range(count):
             planes[1:] |= planes[:-1]

@@ -71,17 +71,16 @@ class LabelModel:
         # One imagined right vote, and one spread over all classes, keep a rare class from 0 and 1.
         imagined = np.eye(classes) + 1 / classes
         for _ in range(_ROUNDS):
-            weights = counts * is_shared * posterior
+            weights = np.where(is_shared, counts, 0) * posterior
             joint = weights.T @ ballots + imagined
             prior = (weights.sum(0) + 1) / (weights.sum() + classes)
             # Given that a source votes, or the classes would come to explain where the sources abstain.
             skill = joint / joint.sum(2, keepdims=True)
             evidence = (ballots @ np.log(skill).swapaxes(1, 2)).sum(0)
             np.copyto(posterior, special.softmax(np.log(prior) + evidence, 1), where=is_shared)
-        voted, seen = np.stack([patterns.T >= 0, patterns.T != _NO_FILE]) @ (
-            counts * posterior
-        ) + imagined.sum(1)
-        named = (ballots * is_shared).any(1)
+        voted = (patterns.T >= 0) @ (counts * posterior) + imagined.sum(1)
+        seen = (patterns.T != _NO_FILE) @ (counts * posterior) + imagined.sum(1)
+        named = ballots.any(1, where=is_shared)
         return cls(prior, skill * (voted / seen)[..., None], np.sum(present, axis=0), named)
 
     @property
@@ -140,7 +139,7 @@ def majority_vote(votes: np.ndarray) -> np.ndarray:
     """Return each voxel's commonest vote, or -1 if there is none. A tie goes to the earlier source."""
     labels, most = np.full_like(votes[0], UNLABELLED), np.zeros(votes.shape[1:], np.int16)
     for vote in votes:
-        support = (votes == vote).sum(0, dtype=np.int16) * (vote >= 0)
+        support = np.where(vote >= 0, (votes == vote).sum(0, dtype=np.int16), 0)
         np.copyto(labels, vote, where=support > most)
         np.maximum(most, support, out=most)
     return labels
@@ -160,7 +159,7 @@ def _checked(votes: np.ndarray, classes: int) -> np.ndarray:
 def _near_foreground(votes: np.ndarray) -> np.ndarray:
     """Mark the voxels that have a vote, and that have or touch one for the foreground."""
     highest = votes.max(0)
-    return grow(highest > 0, np.ones(highest.ndim, int)) & (highest >= 0)
+    return grow(highest > 0, 1) & (highest >= 0)
 
 
 def _tally(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

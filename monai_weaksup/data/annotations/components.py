@@ -3,17 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.grids import find_structures
+from monai_weaksup.data.plausible import rounded
 from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import SingleStructure
 
-_FEWEST_CASES = 8
-_EXCEPTIONS = 0.05  # The share of cases that may have more pieces, since strokes do not always join up.
-_SPECK = 0.002  # A piece below this share of the largest is a slip of the brush.
+
+@dataclass(frozen=True)
+class ComponentRule:
+    """When classes count as one structure, whose islands prediction may drop.
+
+    Attributes:
+        speck: A piece below this share of the largest is a slip of the brush.
+        fewest_cases: It takes this many cases that have the structure.
+        exceptions: The share of them that may have more pieces, since strokes do not always join up.
+        scatter: Its centre usually lies within this share of its length from its usual place.
+        small_percentile: This percentile of a class's volumes counts as a small one.
+        island_share: An island has less than this share of that.
+    """
+
+    speck: float = 0.002
+    fewest_cases: int = 8
+    exceptions: float = 0.05
+    scatter: float = 0.5
+    small_percentile: float = 10
+    island_share: float = 0.5
+
+
+_RULE = ComponentRule()
 
 
 def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np.ndarray:
@@ -22,7 +44,7 @@ def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np
     Row 0 is for all foreground classes together.
 
     Args:
-        labels: Channel indices for every voxel: a full mask, or strokes that were completed to one.
+        labels: Channel indices for every voxel: a full mask, or dense propagated labels.
         annotation: The channel indices that were painted, and -1 elsewhere.
         classes: The number of channels.
     """
@@ -31,7 +53,8 @@ def count_pieces(labels: np.ndarray, annotation: np.ndarray, classes: int) -> np
         for value, box, region in find_structures(mask):
             if (annotation[box][region] > 0).any():
                 sizes[0 if is_union else value].append(int(region.sum()))
-    return np.array([(sum(size >= _SPECK * max(group) for size in group), sum(group)) for group in sizes])
+    pieces = [[size for size in group if size >= _RULE.speck * max(group)] for group in sizes]
+    return np.column_stack([list(map(len, pieces)), list(map(sum, sizes))])
 
 
 def single_structures(cases: Sequence[PreparedCase]) -> list[SingleStructure]:
@@ -58,10 +81,15 @@ def single_structures(cases: Sequence[PreparedCase]) -> list[SingleStructure]:
                 counts.append(pieces[index, 0])
                 centres.append(points_mm.mean(0))
                 lengths.append(np.ptp(points_mm, axis=0).max())
-        if len(counts) >= _FEWEST_CASES and np.mean(np.greater(counts, 1)) <= _EXCEPTIONS:
-            scatter = np.linalg.norm(centres - np.median(centres, axis=0), axis=1)
-            if np.median(scatter) < np.median(lengths) / 2:
-                # An island of a group is smaller than any of its classes, in case those do not touch.
-                small_ml = min(np.percentile(ml[ml > 0], 10) if ml.any() else 0 for ml in volumes_ml[group])
-                groups.append(SingleStructure(channels=group, island_ml=float(f"{small_ml / 2:.2g}")))
+        if len(counts) < _RULE.fewest_cases or np.mean(np.greater(counts, 1)) > _RULE.exceptions:
+            continue
+        scatter = np.linalg.norm(centres - np.median(centres, axis=0), axis=1)
+        if np.median(scatter) < _RULE.scatter * np.median(lengths):
+            # An island of a group is smaller than any of its classes, in case those do not touch.
+            small_ml = min(
+                np.percentile(ml[ml > 0], _RULE.small_percentile) if ml.any() else 0
+                for ml in volumes_ml[group]
+            )
+            island_ml = rounded(_RULE.island_share * small_ml, digits=2)
+            groups.append(SingleStructure(channels=group, island_ml=island_ml))
     return groups

@@ -12,6 +12,7 @@ from scipy import stats
 from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import Bound, Case, middles, range_of
 from monai_weaksup.data.dataset.descriptor_table import SOME_ML
+from monai_weaksup.data.plausible import plausible_range
 from monai_weaksup.io import read_grid
 from monai_weaksup.plan import LabelSpace
 
@@ -32,7 +33,7 @@ def missing_supervision(
     """
     messages, unlimited = [], []
     for channel, name in enumerate(classes.names[1:], start=1):
-        placed, spread, sized = np.array([_stated(case, channel) for case in cases]).reshape(-1, 3).T > 0
+        placed, spread, sized = np.array([_stated(case, channel) for case in cases], bool).reshape(-1, 3).T
         painted, has_box = marked[:, channel], boxed[:, channel]
         if not (painted | has_box | (placed & (spread | sized))).any():
             messages.append(
@@ -82,9 +83,10 @@ def learn_bounds(cases: Sequence[Case], classes: LabelSpace) -> list[Bound]:
 
 
 def _interval(volumes: np.ndarray) -> tuple[float, float]:
-    logs = np.log(volumes)
-    count, typical, factor = len(logs), math.exp(logs.mean()), _WIDEST
-    if count > 1:
-        margin = stats.t.ppf(0.975, count - 1) * logs.std(ddof=1) * math.sqrt(1 + 1 / count)
-        factor = max(math.exp(min(margin, math.log(_WIDEST))), _NARROWEST)
-    return float(min(typical / factor, volumes.min())), float(max(typical * factor, volumes.max()))
+    count = len(volumes)
+    if count == 1:
+        low, high = plausible_range(volumes, 0, least_factor=_WIDEST)
+    else:
+        deviations = stats.t.ppf(0.975, count - 1) * math.sqrt(1 + 1 / count)
+        low, high = plausible_range(volumes, deviations, least_factor=_NARROWEST, most_factor=_WIDEST)
+    return float(min(low, volumes.min())), float(max(high, volumes.max()))

@@ -22,7 +22,7 @@ from monai_weaksup.data.annotations.markups import read_boxes
 from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import Case, range_of
 from monai_weaksup.data.grids import class_boxes
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, plural
 from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.io.alignment import Crop
 from monai_weaksup.ops.jit import run_tasks
@@ -76,16 +76,16 @@ class Decision(NamedTuple):
 
     def describe(self, classes: LabelSpace) -> str:
         """Say what was decided, and how to decide otherwise."""
-        name, count = classes.names[self.channel], len(self.cases)
-        lack = f"'{name}' is missing from {count} annotation{'s' if count > 1 else ''}"
+        name = classes.names[self.channel]
+        lack = f"'{name}' is missing from {plural(len(self.cases), 'annotation')}"
         if self.is_absent:
             verdict, other = "counts as absent there", "not_drawn"
         else:
             verdict, other = "counts as not drawn there, and is not taught as background", "absent"
-        advice = (
-            "" if self.reason == _STATED else f" If that is wrong, set 'if_missing: {{{name}: {other}}}'."
-        )
-        return f"{lack}. It {verdict}, since {self.reason}.{advice}"
+        decision = f"{lack}. It {verdict}, since {self.reason}."
+        if self.reason == _STATED:
+            return decision
+        return f"{decision} If that is wrong, set 'if_missing: {{{name}: {other}}}'."
 
 
 class _Region(NamedTuple):

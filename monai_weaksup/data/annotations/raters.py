@@ -12,7 +12,7 @@ from monai_weaksup.data.annotations.read import read_votes
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.label_model import LabelModel
 from monai_weaksup.io import Grid, read_grid
-from monai_weaksup.plan import LabelSpace
+from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,9 @@ class Raters:
     model: LabelModel
 
     def fuse(self, case: Case, grid: Grid) -> np.ndarray:
-        """Return a case's soft labels on any grid, `(K, X, Y, Z)`, and zeros where nobody voted."""
-        return self.model.fuse(read_votes(case, self.classes, grid, self.names), spacing=grid.spacing)
+        """Return each voxel's likeliest channel on any grid, and `UNLABELLED` where nobody voted."""
+        soft = self.model.fuse(read_votes(case, self.classes, grid, self.names), spacing=grid.spacing)
+        return np.where(soft.any(0), LabelSpace.most_likely(soft, axis=0), UNLABELLED).astype(np.int16)
 
 
 def learn_raters(cases: Sequence[Case], classes: LabelSpace) -> Raters | None:

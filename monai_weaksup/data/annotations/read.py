@@ -13,7 +13,7 @@ from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import require_class
 from monai_weaksup.data.grids import crop_grid
 from monai_weaksup.data.label_model import majority_vote
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, first_few
 from monai_weaksup.io import (
     Format,
     Grid,
@@ -29,7 +29,6 @@ from monai_weaksup.io.alignment import align, corners_in, overlap, require_geome
 from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 _UNKNOWN = -2
-_LISTED_VALUES = 5
 
 
 def read_case_image(case: Case) -> Volume:
@@ -75,16 +74,17 @@ def _merge(sources: Iterable[AnnotationSource], case: Case, classes: LabelSpace,
     image_grid = read_grid(case.image)
     for source in sorted(sources, key=lambda source: source.unlabelled is not None):
         channels = _read_source(source, case, classes, image_grid)
-        mapped = map_labels(_uncrop(channels, _blank(source), image_grid, grid), grid)
+        mapped = map_labels(_uncrop(channels, source.blank, image_grid, grid), grid)
         if source.unlabelled is None and (inside := overlap(image_grid, grid)):
             mapped[inside] = mapped[inside].clip(min=0)  # What was cropped off a full mask is background.
         if source.unlabelled is not None and merged.min() > UNLABELLED:
-            for channel in np.setdiff1d(mapped[mapped > 0], merged).tolist():
+            lacking = np.setdiff1d(mapped[mapped > 0], merged)
+            if lacking.size:
                 raise InputError(
-                    f"{source.path} has strokes of '{classes.names[channel]}', which the case's full mask "
+                    f"{source.path} has strokes of '{classes.names[lacking[0]]}', which the case's full mask "
                     "lacks, so the rest of it would be trained as something else. Add it to the mask."
                 )
-        np.copyto(merged, mapped, where=_painted(mapped, source) | (merged == UNLABELLED))
+        np.copyto(merged, mapped, where=(mapped > source.blank) | (merged == UNLABELLED))
     return merged
 
 
@@ -94,7 +94,7 @@ def _read_source(source: AnnotationSource, case: Case, classes: LabelSpace, imag
         return draw_markups(source.path, case, classes, image)
     if segmentation := read_segmentation(source.path, scan=image):
         if not segmentation.segments:
-            return Volume(np.full(image.shape, _blank(source), np.int16), image.affine)
+            return Volume(np.full(image.shape, source.blank, np.int16), image.affine)
         require_geometry(source.path, segmentation.grid, case.image, image)
         channels = align(source.path, _flatten(segmentation, source, classes), case.image, image)
     else:
@@ -102,17 +102,12 @@ def _read_source(source: AnnotationSource, case: Case, classes: LabelSpace, imag
         require_geometry(source.path, stored.grid, case.image, image)
         stored = align(source.path, stored, case.image, image)
         channels = Volume(_decode(stored.data, source, classes), stored.affine)
-    if count := _count_outside(channels, _painted(channels.data, source), image):
+    if count := _count_outside(channels, channels.data > source.blank, image):
         raise InputError(
             f"{source.path} has {count:,} painted voxels outside {case.image}. "
             "Was it made for another scan, or was the scan cropped afterwards?"
         )
     return channels
-
-
-def _blank(source: AnnotationSource) -> int:
-    """Return the channel of what nobody drew on."""
-    return 0 if source.unlabelled is None else UNLABELLED
 
 
 def _uncrop(volume: Volume, blank: int, image: Grid, target: Grid) -> Volume:
@@ -125,11 +120,6 @@ def _uncrop(volume: Volume, blank: int, image: Grid, target: Grid) -> Volume:
         return volume
     grid = crop_grid(volume.grid, tuple(map(slice, -before, shape + after)))
     return Volume(np.pad(volume.data, np.column_stack([before, after]), constant_values=blank), grid.affine)
-
-
-def _painted(channels: np.ndarray, source: AnnotationSource) -> np.ndarray:
-    """Mark what somebody drew. A full mask's background is only what they left over."""
-    return channels > _blank(source)
 
 
 def _flatten(segmentation: Segmentation, source: AnnotationSource, classes: LabelSpace) -> Volume:
@@ -156,13 +146,13 @@ def _decode(values: np.ndarray, source: AnnotationSource, classes: LabelSpace) -
     channels = table[values] if low <= int(values.min()) and int(values.max()) <= high else None
     if channels is None or channels.min() == _UNKNOWN:
         unknown = np.setdiff1d(values, list(known)).tolist()
-        listed = ", ".join(map(str, unknown[:_LISTED_VALUES])) + (", ..." * (len(unknown) > _LISTED_VALUES))
+        noun = "values" if len(unknown) > 1 else "value"
         meanings = ", ".join(
             f"{value} ({'unlabelled' if channel == UNLABELLED else classes.names[channel]})"
             for value, channel in sorted(known.items())
         )
         raise InputError(
-            f"{source.path} has the unknown label value{'s' * (len(unknown) > 1)} {listed}. "
+            f"{source.path} has the unknown label {noun} {first_few(unknown)}. "
             f"The dataset file's 'classes' and 'unlabelled' allow {meanings}."
         )
     strokes = classes.painted_background

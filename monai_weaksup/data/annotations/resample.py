@@ -66,7 +66,7 @@ def _copy_reoriented(source: np.ndarray, transform: np.ndarray, target: np.ndarr
     steps = np.rint(transform[:3, :3]).astype(int)
     flipped = steps.sum(axis=1) < 0
     source = np.flip(source.transpose(np.abs(steps).argmax(axis=1)), tuple(np.flatnonzero(flipped)))
-    offset = np.rint(transform[:3, 3]).astype(int) - flipped * (np.array(source.shape) - 1)
+    offset = np.rint(transform[:3, 3]).astype(int) - np.where(flipped, np.array(source.shape) - 1, 0)
     start, stop = np.maximum(offset, 0), np.minimum(offset + source.shape, target.shape)
     if np.all(start < stop):
         target[tuple(map(slice, start, stop))] = source[tuple(map(slice, start - offset, stop - offset))]
@@ -145,7 +145,7 @@ def _vote(source: np.ndarray, transform: np.ndarray, target: np.ndarray) -> None
     voxels, labels = np.divmod(pairs, base)
 
     # Ties go to the label at the voxel's centre, which favours no class and so keeps volumes.
-    weakest_first = np.argsort(2 * votes + (labels == flat[voxels]), kind="stable")
+    weakest_first = np.lexsort((labels == flat[voxels], votes))
     voxels, labels = voxels[weakest_first], labels[weakest_first]
     flat[voxels] = labels  # Of repeated indices, the last one is kept.
 

@@ -33,7 +33,7 @@ def is_thin(mask: np.ndarray) -> bool:
     box = bounding_box(mask, margin=1)
     if box is None:
         return False
-    inside = ~grow(~mask[box], np.ones(3, int))
+    inside = ~grow(~mask[box], 1)
     return bool(np.count_nonzero(inside) < _SOLID_SHARE * np.count_nonzero(mask[box]))
 
 
@@ -59,7 +59,7 @@ def _edge_contrast(mask: np.ndarray, image: np.ndarray) -> float:
     """Return how far the voxels of a mask differ from their neighbours, in the channel that shows it best."""
     box = bounding_box(mask, margin=1) or ()
     mask, image = mask[box], image[(slice(None), *box)]
-    under, beside = image[:, mask], image[:, grow(mask, np.ones(3, int)) & ~mask]
+    under, beside = image[:, mask], image[:, grow(mask, 1) & ~mask]
     deviation = np.sqrt((under.var(axis=1) + beside.var(axis=1)) / 2).clip(min=np.finfo(np.float32).tiny)
     return float(np.max(np.abs(under.mean(axis=1) - beside.mean(axis=1)) / deviation.astype(float)))
 
@@ -84,5 +84,6 @@ def resampling_damage(before: Volume, after: Volume, classes: int, *, first: int
             sides = (np.rint(centres + nudge).astype(int).clip(0, last) for nudge in (-0.01, 0.01))
             kept += int(np.any([after.data[tuple(side.T)] == channel for side in sides], axis=0).sum())
         damage.overruled[channel] += len(voxels) - kept
-        damage.lost[channel] += kept == 0
+        if kept == 0:
+            damage.lost[channel] += 1
     return damage

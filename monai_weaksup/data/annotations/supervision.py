@@ -10,6 +10,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
 from monai_weaksup.data.annotations.markups import read_boxes
+from monai_weaksup.data.annotations.raters import Raters
 from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import Bound, Box, Case, range_of
 from monai_weaksup.data.grids import grow
@@ -42,6 +43,11 @@ class Supervision:
     bounds: Sequence[Bound]
     marked: np.ndarray
 
+    @property
+    def has_spreading_strokes(self) -> np.ndarray:
+        """Whether each class is painted and the background is too, as the random walker needs."""
+        return self.marked & self.marked[0]
+
     def volume_ml(self, channel: int) -> tuple[float, float]:
         """Return the range of a class's volume, which is from 0 to infinity if nothing is known."""
         low, high = range_of(self.bounds, "volume", channel)
@@ -49,7 +55,7 @@ class Supervision:
 
 
 def read_supervision(
-    case: Case, classes: LabelSpace, grid: Grid, learnt: Sequence[Bound] = (), fused: np.ndarray | None = None
+    case: Case, classes: LabelSpace, grid: Grid, learnt: Sequence[Bound] = (), raters: Raters | None = None
 ) -> Supervision:
     """Read a case's annotations onto a grid, and settle which bounds apply.
 
@@ -58,15 +64,14 @@ def read_supervision(
         classes: What the values in its files mean.
         grid: Any grid that fills the scan.
         learnt: Volumes for the classes that this case locates, but whose size nothing in it limits.
-        fused: Channel indices on `grid`, to take the place of what the case's files have painted.
+        raters: Fuse the case's raters, in place of their majority vote.
 
     Raises:
-        InputError: A file is unusable, or no segmentation of this scan could fit all of its hints.
+        InputError: A file is unusable, or no segmentation of this scan could fit all of its supervision.
     """
-    annotation = read_annotation(case, classes, grid) if fused is None else fused
-    return settle_supervision(
-        case, classes, Volume(annotation, grid.affine), read_boxes(case, classes), learnt
-    )
+    annotation = raters.fuse(case, grid) if raters and case.raters else read_annotation(case, classes, grid)
+    labels = Volume(annotation, grid.affine)
+    return settle_supervision(case, classes, labels, read_boxes(case, classes), learnt)
 
 
 def settle_supervision(
@@ -80,35 +85,34 @@ def settle_supervision(
     counts = np.bincount(annotation.ravel() + 1, minlength=len(classes) + 1)
     marked, boxes = counts[1:] > 0, [_on_grid(box, grid) for box in boxes]
     boxed = {box.channel for box in boxes}
-    if not counts[0]:
-        for channel in (channel for channel in boxed if not marked[channel]):
+    if counts[0] == 0:
+        if lacking := [classes.names[channel] for channel in boxed if not marked[channel]]:
             raise InputError(
-                f"{case.image}: '{classes.names[channel]}' has a box, but the case's full mask lacks it, so "
+                f"{case.image}: '{lacking[0]}' has a box, but the case's full mask lacks it, so "
                 "it would be trained as something else. Add it to the mask."
             )
         return Supervision(grid, annotation, (), (), marked)
-    located = {
-        *np.flatnonzero(marked).tolist(),
-        *(b.channel for b in case.bounds if b.descriptor == "centroid"),
-    }
+    located = set(np.flatnonzero(marked).tolist())
+    located |= {bound.channel for bound in case.bounds if bound.descriptor == "centroid"}
     present = located | boxed | {b.channel for b in case.bounds if b.descriptor == "volume" and b.low > 0}
     bounds = [
         _allow_for_voxels(bound, case.bounds, grid)
         for bound in case.bounds
-        if bound.descriptor == "volume"
-        or present.issuperset(bound[1:3] if bound.descriptor == "ratio" else bound[1:2])
+        if bound.descriptor == "volume" or bound.channels <= present
     ]
-    hints = Supervision(grid, annotation, boxes, bounds, marked)
+    supervision = Supervision(grid, annotation, boxes, bounds, marked)
     for channel, name in enumerate(classes.names[1:], start=1):
-        for cause in contradictions(hints, channel):
+        if cause := next(_contradictions(supervision, channel), None):
             raise InputError(f"{case.image}: '{name}' {cause}.")
-    for guess in learnt if not marked[0] else ():
-        low, high = hints.volume_ml(guess.channel)
-        if guess.channel in located - boxed and high == math.inf:
-            least = max(low, counts[guess.channel + 1] * grid.voxel_ml)
-            bounds = [bound for bound in bounds if bound[:3] != guess[:3]]
-            bounds.append(guess._replace(low=max(guess.low, least), high=max(guess.high, 2 * least)))
-    return replace(hints, bounds=bounds)
+    if marked[0]:  # Background strokes limit every class.
+        return supervision
+    for usual in learnt:
+        low, high = supervision.volume_ml(usual.channel)
+        if usual.channel in located - boxed and high == math.inf:
+            least = max(low, counts[usual.channel + 1] * grid.voxel_ml)
+            bounds = [bound for bound in bounds if bound[:3] != usual[:3]]
+            bounds.append(usual._replace(low=max(usual.low, least), high=max(usual.high, 2 * least)))
+    return replace(supervision, bounds=bounds)
 
 
 def _allow_for_voxels(bound: Bound, others: Sequence[Bound], grid: Grid) -> Bound:
@@ -142,13 +146,13 @@ def _on_grid(box: Box, grid: Grid) -> Box:
     return Box(box.channel, affine)
 
 
-def contradictions(hints: Supervision, channel: int) -> Iterator[str]:
+def _contradictions(supervision: Supervision, channel: int) -> Iterator[str]:
     """Say why a class cannot be as its bounds, boxes and strokes describe it."""
-    grid, (low, high) = hints.grid, hints.volume_ml(channel)
-    boxes = [box.affine for box in hints.boxes if box.channel == channel]
-    if not boxes and not any(bound.channel == channel for bound in hints.bounds):
+    grid, (low, high) = supervision.grid, supervision.volume_ml(channel)
+    boxes = [box.affine for box in supervision.boxes if box.channel == channel]
+    if not boxes and not any(bound.channel == channel for bound in supervision.bounds):
         return
-    painted, room = hints.annotation == channel, np.full(grid.shape, not boxes)
+    painted, room = supervision.annotation == channel, np.full(grid.shape, not boxes)
     for affine in boxes:
         box = place_box(affine, grid.shape)
         room[box.window] |= box.inside.numpy()
@@ -157,7 +161,7 @@ def contradictions(hints: Supervision, channel: int) -> Iterator[str]:
         if _is_flat(affine, grid):
             yield "has a box on a single slice. Enclose the whole structure, since the rest is background"
     painted_ml, room_ml = (np.count_nonzero(mask) * grid.voxel_ml for mask in (painted, room))
-    if boxes and painted_ml and (painted & ~grow(room, np.full(3, _LOOSE))).any():
+    if boxes and painted_ml and (painted & ~grow(room, _LOOSE)).any():
         yield "is painted outside its boxes. A class with a box needs one around each of its structures"
     if high == 0 and (boxes or painted_ml):
         yield "is annotated, but the table of descriptors says that it is absent"
@@ -166,11 +170,11 @@ def contradictions(hints: Supervision, channel: int) -> Iterator[str]:
     if low > _ROUNDING * room_ml:
         place = "its boxes hold" if boxes else "the scan has"
         yield f"must have at least {low:g} mL, but {place} {room_ml:.3g} mL"
-    if range_of(hints.bounds, "box_fill", channel)[0] * room_ml > _ROUNDING * high and boxes:
+    if range_of(supervision.bounds, "box_fill", channel)[0] * room_ml > _ROUNDING * high and boxes:
         yield f"cannot reach its box_fill with {high:g} mL in boxes of {room_ml:.3g} mL"
-    if painted_ml and not boxes and not hints.marked[0] and room_ml <= high < math.inf:
+    if painted_ml and not boxes and not supervision.marked[0] and room_ml <= high < math.inf:
         yield f"may have {high:g} mL, which does not limit its seeds in a scan of {room_ml:.3g} mL"
-    yield from _out_of_place(hints, channel, boxes)
+    yield from _out_of_place(supervision, channel, boxes)
 
 
 def _is_flat(affine: np.ndarray, grid: Grid) -> bool:
@@ -179,15 +183,15 @@ def _is_flat(affine: np.ndarray, grid: Grid) -> bool:
     return bool(min(grid.shape) > 1 and voxels[thinnest] < 1.5 and mm[middle] > _FLAT * mm[thinnest])
 
 
-def _out_of_place(hints: Supervision, channel: int, boxes: Sequence[np.ndarray]) -> Iterator[str]:
-    corners, place = corners_in(hints.grid, Grid((1, 1, 1), np.eye(4))), "the scan"
+def _out_of_place(supervision: Supervision, channel: int, boxes: Sequence[np.ndarray]) -> Iterator[str]:
+    corners, place = corners_in(supervision.grid, Grid((1, 1, 1), np.eye(4))), "the scan"
     if boxes:
-        corners = apply_affine(hints.grid.affine, np.concatenate([box_corners(box) for box in boxes]))
+        corners = apply_affine(supervision.grid.affine, np.concatenate([box_corners(box) for box in boxes]))
         place = "its boxes"
     for axis, (first, last) in enumerate(zip(corners.min(0), corners.max(0), strict=True)):
         span = f"{place}, from {first:.1f} to {last:.1f} mm along {'RAS'[axis]}"
-        least, most = range_of(hints.bounds, "centroid", channel, axis)
+        least, most = range_of(supervision.bounds, "centroid", channel, axis)
         if least > last or most < first:
             yield f"has its centroid outside {span}. Positions are RAS coordinates, not LPS or voxel indices"
-        if range_of(hints.bounds, "spread", channel, axis)[0] > (last - first) / 2:
+        if range_of(supervision.bounds, "spread", channel, axis)[0] > (last - first) / 2:
             yield f"has a spread that does not fit in {span}"

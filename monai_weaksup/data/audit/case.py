@@ -67,9 +67,9 @@ def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[Case
     prepared = attempt(prepare_image, image, plan, case.image) if image and plan else None
     labels = attempt(read_annotation, case, classes, grid) if grid else None
     boxes = attempt(read_boxes, case, classes) if grid else None
-    hints = None
-    if grid and labels is not None and boxes is not None:  # A case whose hints contradict is still shown.
-        hints = attempt(settle_supervision, case, classes, Volume(labels, grid.affine), boxes)
+    supervision = None
+    if grid and labels is not None and boxes is not None:  # A case with contradictions is still shown.
+        supervision = attempt(settle_supervision, case, classes, Volume(labels, grid.affine), boxes)
     if grid and len(case.annotations) > 1:  # Reading them together stops at the first bad file.
         alone = (replace(case, annotations=(source,)) for source in case.annotations)
         each = (attempt(read_annotation, part, classes, grid) for part in alone)
@@ -80,7 +80,7 @@ def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[Case
         content = Content(image, Volume(labels, image.affine), boxes)
         facts = measure_case(content, len(classes))
         remarks += [*_coverage(case, facts, content, classes), *_against_bounds(case, facts, classes)]
-        if hints and prepared and sorted(prepared[1].shape) != sorted(labels.shape):
+        if supervision and prepared and sorted(prepared[1].shape) != sorted(labels.shape):
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
         content = content._replace(boxes=[*boxes, *_described_boxes(case, classes)])
@@ -106,7 +106,7 @@ def _disagreements(
 ) -> Iterator[_Remark]:
     for source, own in zip(case.annotations, each, strict=True):
         if own is not None and merged is not None and not source.rater:  # Raters are meant to differ.
-            drawn = own > (0 if source.unlabelled is None else UNLABELLED)
+            drawn = own > source.blank
             if count := np.count_nonzero(drawn & (own != merged)):
                 yield "warning", f"The case's other files override {count:,} voxels of {source.path.name}."
 
@@ -127,7 +127,9 @@ def _coverage(case: Case, facts: CaseFacts, content: Content, classes: LabelSpac
 
 
 def _against_bounds(case: Case, facts: CaseFacts, classes: LabelSpace) -> Iterator[_Remark]:
-    for channel in range(1, len(classes)) if facts.is_full_mask else ():
+    if not facts.is_full_mask:
+        return
+    for channel in range(1, len(classes)):
         least, most = range_of(case.bounds, "volume", channel)
         volume_ml = facts.voxels[channel] * facts.grid.voxel_ml
         if volume_ml > 0 and not least <= volume_ml <= most:  # `decide_missing` judges a class it lacks.
@@ -141,10 +143,8 @@ def _resample(
     """Return the voxels per channel that are overruled on the plan's grid, and what to say about it."""
     is_full = content.labels.data.min() > UNLABELLED
     after = Volume(read_annotation(case, classes, layout.grid), layout.grid.affine)
-    settle_supervision(
-        case, classes, after, content.boxes
-    )  # Supervision may contradict each other on this grid alone.
-    overruled, lost = resampling_damage(content.labels, after, len(classes), first=int(is_full))
+    settle_supervision(case, classes, after, content.boxes)  # A contradiction may show on this grid alone.
+    overruled, lost = resampling_damage(content.labels, after, len(classes), first=1 if is_full else 0)
     remarks: list[_Remark] = []
     for channel in np.flatnonzero(overruled).tolist():
         name, share = classes.names[channel], overruled[channel] / (content.labels.data == channel).sum()

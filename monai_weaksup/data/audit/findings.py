@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from monai_weaksup.errors import first_few
+
 Level = Literal["error", "warning", "note"]
 """An error stops training, a warning is probably a mistake, and a note is something training copes with."""
-
-_LISTED_CASES = 3
 
 
 class Finding(NamedTuple):
@@ -27,8 +27,7 @@ class Finding(NamedTuple):
     def __str__(self) -> str:
         if self.level == "error" or not self.cases:
             return self.message
-        rest = len(self.cases) - _LISTED_CASES
-        return f"{', '.join(self.cases[:_LISTED_CASES])}{f' and {rest} more' * (rest > 0)}: {self.message}"
+        return f"{first_few(self.cases, 3)}: {self.message}"
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:

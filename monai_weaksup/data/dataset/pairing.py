@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from monai_weaksup.data.cases import AnnotationSource, Case
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, first_few
 from monai_weaksup.io import (
     channel_paths,
     find_scans,
@@ -16,8 +16,6 @@ from monai_weaksup.io import (
     scan_attribute,
     scan_name,
 )
-
-_LISTED_FILES = 5
 
 
 def find_images(inputs: Iterable[Path], channels: Sequence[str]) -> dict[str, Path]:
@@ -86,20 +84,21 @@ def pair_with_image(annotation: Path, images: Mapping[str, Path]) -> str:
 def _by_reference(annotations: Iterable[Path], images: Mapping[str, Path]) -> dict[Path, str]:
     """Return the image of each DICOM SEG that references exactly one, whatever the file is called."""
     references = {path: series for path in annotations if (series := referenced_series(path))}
+    if not references:
+        return {}
     names: dict[str, list[str]] = {}
-    for name, image in images.items() if references else ():
+    for name, image in images.items():
         names.setdefault(scan_attribute(image, "SeriesInstanceUID"), []).append(name)
     return {path: names[series][0] for path, series in references.items() if len(names.get(series, ())) == 1}
 
 
 def _unpaired(annotations: Sequence[Path], images: Mapping[str, Path]) -> InputError:
     first, *others = annotations
-    listed = ", ".join(path.name for path in others[:_LISTED_FILES])
-    rest = f" and {len(others) - _LISTED_FILES} more" * (len(others) > _LISTED_FILES)
+    more = f", nor do {first_few([path.name for path in others])}" if others else ""
     example = next(iter(images))
     advice = (
         f"An annotation's name starts with its image's, as in {example}.nii.gz or {example}_scribble.nii.gz."
     )
     if sum(match_name(name, {scan_name(first)}) is not None for name in images) > 1:
         advice = "If the images that start with its name are one scan, list their endings under 'channels'."
-    return InputError(f"{first} pairs with no image{f', nor do {listed}{rest}' * bool(others)}. {advice}")
+    return InputError(f"{first} pairs with no image{more}. {advice}")

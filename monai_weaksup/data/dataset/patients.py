@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from monai_weaksup.data.cases import Case
-from monai_weaksup.errors import InputError, suggest
+from monai_weaksup.errors import InputError, plural, suggest
 from monai_weaksup.io import scan_attribute
 
 # It looks at one name alone, so a case keeps its patient when others are added.
@@ -58,7 +58,7 @@ def describe_patients(cases: Sequence[Case]) -> str | None:
         return None
     first, second, *_ = max(groups.values(), key=len)
     return (
-        f"The {len(cases)} cases count as {len(groups)} patient{'s' if len(groups) > 1 else ''}: {first} and "
+        f"The {len(cases)} cases count as {plural(len(groups), 'patient')}: {first} and "
         f"{second}, for example, as one. If that is wrong, say who is who under 'patients'."
     )
 

@@ -105,7 +105,7 @@ def _combine(bounds: Iterable[Bound], classes: LabelSpace, owner: str) -> tuple[
     """Intersect the ranges of each number. A class that is absent keeps no other bound."""
     bounds = list(bounds)
     absent = {bound.channel for bound in bounds if bound.descriptor == "volume" and bound.high == 0}
-    bounds = [b for b in bounds if absent.isdisjoint(b[1:3] if b.descriptor == "ratio" else b[1:2])]
+    bounds = [b for b in bounds if absent.isdisjoint(b.channels)]
     combined = [Bound("volume", channel, 0, 0, 0) for channel in sorted(absent)]
     combined += [Bound(*place, *range_of(bounds, *place)) for place in sorted({b[:3] for b in bounds})]
     for bound in combined:
@@ -141,8 +141,7 @@ def _contradiction(bound: Bound, others: Sequence[Bound], classes: LabelSpace) -
             return (
                 f"no volumes in range have a ratio from {low:g} to {high:g} to '{classes.names[component]}'"
             )
-        if high * range_of(others, "ratio", component, channel)[1] < 1 or (
-            low * max(range_of(others, "ratio", component, channel)[0], 0) > 1
-        ):
+        inverse_low, inverse_high = range_of(others, "ratio", component, channel)
+        if high * inverse_high < 1 or low * max(inverse_low, 0) > 1:
             return f"its volume_ratio contradicts that of '{classes.names[component]}'"
     return None

@@ -104,7 +104,8 @@ def _groups(folder: Path, depth: int) -> Iterator[tuple[Group, bool]]:
     kinds = [(part, _are_label_maps(part)) for part in parts if part]
     if len(kinds) == 2 and kinds[0][1] == kinds[1][1]:
         kinds = [(volumes, kinds[0][1])]
-    kinds += [(list(named), True)] * bool(named)
+    if named:
+        kinds.append((list(named), True))
     for files, is_annotation in kinds:
         yield Group(files, len(kinds) == 1 and folder not in files), is_annotation
     for path in paths:
@@ -115,7 +116,7 @@ def _groups(folder: Path, depth: int) -> Iterator[tuple[Group, bool]]:
 def _are_label_maps(files: Sequence[Path]) -> bool:
     """Go by the majority of the first few, since one may be damaged or blank."""
     votes = [_is_label_map(file) for file in files[:_FILES_TRIED]]
-    return 2 * sum(votes) >= len(votes)
+    return votes.count(True) >= votes.count(False)
 
 
 def _is_label_map(path: Path) -> bool:

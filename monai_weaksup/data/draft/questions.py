@@ -91,7 +91,8 @@ def settle(source: Source, root: Path, ask: Ask) -> Meaning:
 
 def _name(source: Source, root: Path) -> str:
     first, *others = source.entries
-    return first.relative_to(root).as_posix() + f" and {len(others)} like it" * bool(others)
+    name = first.relative_to(root).as_posix()
+    return f"{name} and {len(others)} like it" if others else name
 
 
 def _surrounding_value(source: Source) -> str | None:

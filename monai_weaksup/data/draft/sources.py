@@ -102,7 +102,8 @@ def _read(pairing: Pairing) -> Source:
             if len(votes) < _SCANS_READ and (labels != filler).any():
                 votes.append(_looks_like_strokes(file, volume, filler, _scan_of(case, pairing)))
     if fillers:
-        source.filler, source.are_strokes = fillers.most_common(1)[0][0], 2 * sum(votes) > len(votes)
+        source.filler = fillers.most_common(1)[0][0]
+        source.are_strokes = votes.count(True) > votes.count(False)
     return source
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 from monai_weaksup.io import Grid
 from monai_weaksup.ops.resize import resize_slabs
 from monai_weaksup.plan import Plan
-from monai_weaksup.plan.preprocessing import is_thick
+from monai_weaksup.plan.preprocessing import thick_axis
 
 _DIRECTIONS = dict(zip("RASLPI", np.concatenate([np.eye(3), -np.eye(3)]), strict=True))
 # Resampling blurs, so a voxel size within this factor of the plan's is kept. Between thick slices
@@ -42,13 +42,10 @@ class Layout:
     @classmethod
     def of(cls, scan: Grid, plan: Plan) -> Layout:
         """Return the layout that `plan` gives a scan."""
-        order, flips = orient(scan, plan.preprocessing.axes, thick_first=plan.preprocessing.thick_slices)
+        is_thick = plan.preprocessing.thick_slices
+        order, flips = orient(scan, plan.preprocessing.axes, thick_first=is_thick)
         ratio = scan.spacing[list(order)] / plan.preprocessing.spacing
-        kept = [
-            _KEPT_SLICE_RATIO if plan.preprocessing.thick_slices else _KEPT_RATIO,
-            _KEPT_RATIO,
-            _KEPT_RATIO,
-        ]
+        kept = [_KEPT_SLICE_RATIO if is_thick else _KEPT_RATIO, _KEPT_RATIO, _KEPT_RATIO]
         size = np.take(scan.shape, order)
         ratio[(np.abs(np.log(ratio)) < np.log(kept)) | (size == 1)] = 1
         return cls(scan, order, flips, tuple(np.rint(size * ratio).clip(min=1).astype(int).tolist()))
@@ -87,9 +84,9 @@ def orient(scan: Grid, axes: str, *, thick_first: bool) -> tuple[tuple[int, ...]
     """
     wanted = np.stack([_DIRECTIONS[letter] for letter in axes], axis=1)
     cosines = wanted.T @ scan.affine[:3, :3] / scan.spacing
-    orders: Sequence[tuple[int, ...]] = list(itertools.permutations(range(3)))
-    if thick_first:
-        orders = [order for order in orders if is_thick(slice_spacing(scan)[list(order)])] or orders
+    orders = list(itertools.permutations(range(3)))
+    if thick_first and (first := thick_axis(scan.spacing, scan.shape)) is not None:
+        orders = [order for order in orders if order[0] == first]
     turns = (
         (np.trace(turned), order, signs)
         for order in orders

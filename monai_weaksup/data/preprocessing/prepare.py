@@ -22,14 +22,13 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
         InputError: The scan, which the message calls `name`, has the wrong channels or is too large.
     """
     require_channels(scan, plan, name)
-    layout = Layout.of(scan.grid, plan)
+    preprocessing, layout = plan.preprocessing, Layout.of(scan.grid, plan)
     if math.prod(layout.shape) > _MOST_VOXELS:
         raise InputError(
-            f"{name} would have {math.prod(layout.shape):,} voxels at the model's "
-            f"{plan.preprocessing.spacing} mm, "
-            f"more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
+            f"{name} would have {math.prod(layout.shape):,} voxels at the model's {preprocessing.spacing} "
+            f"mm, more than the limit of {_MOST_VOXELS:,}. Is the voxel size in its header right?"
         )
-    windows = [scale.window for scale in plan.preprocessing.channels]
+    windows = [channel.window for channel in preprocessing.channels]
     padded = [index for index, window in enumerate(windows) if window is None and is_padded(scan.data[index])]
     if padded:
         values = scan.data.copy()
@@ -39,24 +38,11 @@ def prepare_image(scan: Volume, plan: Plan, name: object) -> tuple[torch.Tensor,
         prepared = layout.apply(normalise(torch.as_tensor(values), windows))
     else:
         prepared = normalise(layout.apply(torch.as_tensor(scan.data)), windows)
-    return prepared[list(plan.preprocessing.channel_order)], layout
+    return prepared[list(preprocessing.channel_order)], layout
 
 
 def require_channels(scan: Volume, plan: Plan, name: object) -> None:
     """Raise `InputError` unless a scan has as many channels as the plan."""
-    if len(scan.data) != len(plan.preprocessing.channels):
-        raise InputError(
-            f"{name} has {len(scan.data)} image channels, "
-            f"but the model takes {len(plan.preprocessing.channels)}."
-        )
-
-
-def preparation_settings(plan: Plan) -> tuple[object, ...]:
-    """Return all that `prepare_image` takes from a plan, so that a cache can tell when it has changed."""
-    windows = tuple(tuple(scale.window or ()) for scale in plan.preprocessing.channels)
-    return (
-        plan.preprocessing.axes,
-        tuple(plan.preprocessing.spacing),
-        windows,
-        tuple(plan.preprocessing.channel_order),
-    )
+    found, wanted = len(scan.data), len(plan.preprocessing.channels)
+    if found != wanted:
+        raise InputError(f"{name} has {found} image channels, but the model takes {wanted}.")

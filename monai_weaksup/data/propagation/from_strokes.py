@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,29 +11,45 @@ import torch
 from scipy import ndimage
 
 from monai_weaksup.data.grids import bounding_box, find_structures, grow
-from monai_weaksup.data.propagation.look_alikes import find_look_alikes
+from monai_weaksup.data.propagation.look_alikes import find_look_alikes, rim_voxels
 from monai_weaksup.ops import random_walker
 from monai_weaksup.plan import UNLABELLED
-
-_CONFIDENCE = 0.6
-_REACH_SCALE = 12  # In voxels: the length of a structure whose reach equals its length.
-_RIM = 2  # Voxels around a look-alike that partial volume could hide.
-_ROUND_ENOUGH = 0.8  # About an ellipse three times as long as it is wide.
-_THICK_WALL = 16  # In voxels. A wall of this thickness leaves its strokes as much room as a disc does.
 
 Plane = tuple[slice | int, ...]
 
 
-class Propagation(NamedTuple):
-    """What strokes imply, as channel indices on their grid.
+@dataclass(frozen=True)
+class StrokeRule:
+    """How far the random walker is believed. Lengths are in the finest voxels.
 
     Attributes:
-        labels: Those that are safe to train on, and -1 elsewhere. Its zeros are the implied background.
-        completed: The best guess for every voxel.
+        confidence: A voxel whose class has a lower probability stays unlabelled.
+        reach_scale: The length of a structure whose background strokes speak for as far as it is long.
+        round_enough: A class that is less round is weighted down. This is an ellipse of about 3 to 1.
+        roundness_power: How steeply its weight then falls.
+        thick_wall: A wall of this thickness leaves its strokes as much room as a disc does.
+    """
+
+    confidence: float = 0.6
+    reach_scale: float = 12
+    round_enough: float = 0.8
+    roundness_power: float = 3
+    thick_wall: float = 16
+
+
+_RULE = StrokeRule()
+
+
+class Propagation(NamedTuple):
+    """The labels propagated from strokes, as channel indices on their grid.
+
+    Attributes:
+        labels: Those that are safe to train on, and -1 elsewhere.
+        dense: The likeliest label of every voxel.
     """
 
     labels: np.ndarray
-    completed: np.ndarray
+    dense: np.ndarray
 
 
 def propagate_labels(
@@ -53,19 +70,19 @@ def propagate_labels(
     Args:
         image: `(C, X, Y, Z)`.
         annotation: Channel indices `(X, Y, Z)`, with 0 for background and -1 where nobody painted.
-            Nothing is implied unless it has both background and foreground.
+            Nothing is propagated unless it has both background and foreground.
         spacing: Voxel size in mm.
     """
     painted = annotation >= 0
     classes = np.unique(annotation[painted]).tolist()
     if len(classes) < 2 or classes[0] != 0:
         return Propagation(annotation.astype(np.int16), annotation.clip(min=0))
-    completed, confidence = complete_strokes(image, annotation, spacing=spacing)
-    spacing, foreground = np.asarray(spacing), completed > 0
-    rim = np.rint(_RIM * spacing.min() / spacing).astype(int)
-    alike = find_look_alikes(image, annotation, completed, rim)
+    dense, confidence = complete_strokes(image, annotation, spacing=spacing)
+    spacing, foreground = np.asarray(spacing), dense > 0
+    rim = rim_voxels(spacing)
+    alike = find_look_alikes(image, annotation, dense, rim)
 
-    doubted = confidence < _CONFIDENCE
+    doubted = confidence < _RULE.confidence
     # Just outside a marked structure its own blur looks like it, and there the walker knows better.
     doubted |= ~foreground & grow(alike.unrefuted & ~grow(foreground, rim), rim // 2)
     examined = np.zeros(painted.shape, bool)
@@ -73,8 +90,8 @@ def propagate_labels(
         examined[plane] = True
     examined &= _within_reach(foreground, spacing)
     doubted |= ~examined & grow(alike.possible | foreground, rim)
-    labels = np.where(painted, annotation, np.where(doubted, UNLABELLED, completed))
-    return Propagation(labels.astype(np.int16), completed)
+    labels = np.where(painted, annotation, np.where(doubted, UNLABELLED, dense))
+    return Propagation(labels.astype(np.int16), dense)
 
 
 def _within_reach(foreground: np.ndarray, spacing: np.ndarray) -> np.ndarray:
@@ -85,7 +102,7 @@ def _within_reach(foreground: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     near = np.zeros(foreground.shape, bool)
     voxel = spacing / spacing.min()
     for _, box, region in find_structures(foreground.view(np.uint8)):
-        reach = np.ceil(np.max(region.shape * voxel) ** 2 / _REACH_SCALE / voxel).astype(int)
+        reach = np.ceil(np.max(region.shape * voxel) ** 2 / _RULE.reach_scale / voxel).astype(int)
         near[tuple(slice(max(s.start - r, 0), s.stop + r) for s, r in zip(box, reach, strict=True))] = True
     return near
 
@@ -113,7 +130,8 @@ def complete_strokes(
     labels, _ = _best(scores)
     planes = [labels[plane] for plane in painted_slices(annotation >= 0)]
     for channel in range(1, classes):
-        scores[channel] *= min(_roundness([plane == channel for plane in planes]) / _ROUND_ENOUGH, 1) ** 3
+        roundness = _roundness([plane == channel for plane in planes])
+        scores[channel] *= min(roundness / _RULE.round_enough, 1) ** _RULE.roundness_power
     labels, best = _best(scores)
     return labels, best / scores.sum(0)
 
@@ -127,13 +145,11 @@ def painted_slices(painted: np.ndarray) -> list[Plane]:
     voxels = np.unravel_index(np.flatnonzero(painted), painted.shape)
     counts = [np.bincount(index) for index in voxels]
     choice = np.argmax([count[index] for count, index in zip(counts, voxels, strict=True)], axis=0)
-    return [
-        (*[slice(None)] * axis, position)
-        for axis, (count, index) in enumerate(zip(counts, voxels, strict=True))
-        for position in np.flatnonzero(
-            2 * np.bincount(index[choice == axis], minlength=len(count)) > count
-        ).tolist()
-    ]
+    planes: list[Plane] = []
+    for axis, (count, index) in enumerate(zip(counts, voxels, strict=True)):
+        votes = np.bincount(index[choice == axis], minlength=len(count))
+        planes += [(*[slice(None)] * axis, position) for position in np.flatnonzero(votes > count / 2)]
+    return planes
 
 
 def _roundness(masks: Sequence[np.ndarray]) -> float:
@@ -147,7 +163,7 @@ def _roundness(masks: Sequence[np.ndarray]) -> float:
             disc_outline += 2 * np.sqrt(np.pi * areas).sum()
             # A staircase is on average 4 / pi times as long as the curve that it follows.
             outline += np.pi / 4 * sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
-    return max(disc_outline, 2 * area / _THICK_WALL) / outline if area else 1.0
+    return max(disc_outline, 2 * area / _RULE.thick_wall) / outline if area else 1.0
 
 
 def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

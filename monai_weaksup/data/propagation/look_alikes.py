@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,29 @@ from scipy import ndimage
 
 from monai_weaksup.data.grids import grow
 
-_FAINTEST = 0.2  # The least resemblance at which a voxel may belong to the class.
-_STRONGEST = 4.0  # Beyond this it is something else, such as bone beside a liver.
-_CLEAR = 0.45  # From here on a voxel is more like the class than like its surroundings.
+
+@dataclass(frozen=True)
+class LookAlikeRule:
+    """How much a voxel must resemble a class, where its surroundings are 0 and its strokes 1.
+
+    Attributes:
+        faintest: The least resemblance at which a voxel may belong to the class.
+        faint_strokes: Or that of this quantile of the class's own strokes, if it is less.
+        clear: From here on a voxel is more like the class than like its surroundings.
+        strongest: Beyond this it is something else, such as bone beside a liver.
+        refuting_voxels: A region with this many voxels of background strokes is no look-alike.
+        rim: How many of the finest voxels partial volume blurs a boundary over.
+    """
+
+    faintest: float = 0.2
+    faint_strokes: float = 0.2
+    clear: float = 0.45
+    strongest: float = 4.0
+    refuting_voxels: int = 2
+    rim: int = 2
+
+
+_RULE = LookAlikeRule()
 
 
 class LookAlikes(NamedTuple):
@@ -26,8 +47,13 @@ class LookAlikes(NamedTuple):
     unrefuted: np.ndarray
 
 
+def rim_voxels(spacing: np.ndarray) -> np.ndarray:
+    """Return how many voxels a boundary is blurred over, per axis."""
+    return np.rint(_RULE.rim * spacing.min() / spacing).astype(int)
+
+
 def find_look_alikes(
-    image: np.ndarray, annotation: np.ndarray, completed: np.ndarray, rim: np.ndarray
+    image: np.ndarray, annotation: np.ndarray, dense: np.ndarray, rim: np.ndarray
 ) -> LookAlikes:
     """Compare every voxel with the strokes of each foreground class.
 
@@ -38,34 +64,36 @@ def find_look_alikes(
     Args:
         image: `(C, X, Y, Z)`, with channels on a common scale.
         annotation: Channel indices, with 0 for background and -1 where nobody painted.
-        completed: The same with a guess for every voxel.
-        rim: How many voxels a boundary is blurred over, per axis.
+        dense: The same with a propagated label for every voxel.
+        rim: As `rim_voxels` returns it.
     """
     intensity = image
     for axis in np.flatnonzero(rim):
         intensity = ndimage.correlate1d(intensity, [0.2, 0.6, 0.2], axis + 1)
     contrast = intensity - ndimage.uniform_filter(image, (1, *(4 * rim + 1)))
     background = annotation == 0
-    around = grow(completed > 0, 2 * rim) & ~grow(completed > 0, rim // 2)
+    around = grow(dense > 0, 2 * rim) & ~grow(dense > 0, rim // 2)
     around = np.flatnonzero(around if around.any() else background)
 
     possible, unrefuted = np.zeros((2, *annotation.shape), bool)
     for channel in np.unique(annotation[annotation > 0]):
         strokes = np.flatnonzero(annotation == channel)
         by_intensity = _score(intensity, around, strokes)
-        by_intensity[by_intensity > _STRONGEST] = -np.inf
+        by_intensity[by_intensity > _RULE.strongest] = -np.inf
         by_both = np.minimum(by_intensity, _score(contrast, around, strokes))
-        weakest = min(_FAINTEST, np.quantile(by_both.ravel()[strokes], 0.2, method="nearest"))
+        weakest = min(
+            _RULE.faintest, np.quantile(by_both.ravel()[strokes], _RULE.faint_strokes, method="nearest")
+        )
         possible |= by_both >= weakest
-        cores = _unrefuted(by_intensity > _CLEAR, background)
-        unrefuted |= grow(cores, rim // 2) & (by_intensity > _FAINTEST)
+        cores = _unrefuted(by_intensity > _RULE.clear, background)
+        unrefuted |= grow(cores, rim // 2) & (by_intensity > _RULE.faintest)
     return LookAlikes(possible | unrefuted, unrefuted)
 
 
 def _unrefuted(alike: np.ndarray, background: np.ndarray) -> np.ndarray:
     """Keep the regions that no background stroke crosses and that do not fill a corner, as air does."""
     regions, count = ndimage.label(alike)
-    kept = np.bincount(regions[background], minlength=count + 1) < 2
+    kept = np.bincount(regions[background], minlength=count + 1) < _RULE.refuting_voxels
     kept[0] = False
     kept[regions[np.ix_([0, -1], [0, -1], [0, -1])]] = False
     return kept.take(regions)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,29 @@ from monai_weaksup.data.cases import PreparedCase
 from monai_weaksup.data.sampling.augmentation import random_pose, random_stretch
 from monai_weaksup.plan import Plan
 
-_ROAMING_SHARE = 0.3  # Patches that may lie anywhere with a label, so that far background is learnt too.
-_ROAMING_TRIES = 20
-_WHOLE_VOXELS = 2**20  # A whole view may have this many, or as many as a batch of patches if that is more.
+
+@dataclass(frozen=True)
+class SamplingRule:
+    """Where patches lie, and how large a view of a whole scan may be.
+
+    Attributes:
+        anchors_per_class: How many of a class's labelled voxels are kept to centre patches on.
+        roaming_share: This share of the patches lies anywhere with a label, so that far background is learnt.
+        roaming_tries: How many random voxels are tried for such a patch.
+        jitter: A patch's centre lies within this share of its size from the chosen voxel.
+        overhang: A patch may stick out of the scan by its size over this.
+        whole_voxels: A whole view may have this many voxels, or as many as a batch of patches.
+    """
+
+    anchors_per_class: int = 256
+    roaming_share: float = 0.3
+    roaming_tries: int = 20
+    jitter: float = 0.25
+    overhang: int = 12
+    whole_voxels: int = 2**20
+
+
+_RULE = SamplingRule()
 
 
 class PatchGrid(NamedTuple):
@@ -42,8 +63,8 @@ def _view_around(voxel: np.ndarray, shape: Sequence[int], plan: Plan, rng: np.ra
     pose, size = random_pose(rng, plan), np.asarray(plan.schedule.patch_size)
     half = (size - 1) / 2
     limits = np.stack([half, np.subtract(shape, 1) - half])
-    slack = size // 12
-    centre = np.clip(voxel + rng.uniform(-0.25, 0.25, 3) * size, limits.min(0) - slack, limits.max(0) + slack)
+    slack, shift = size // _RULE.overhang, rng.uniform(-_RULE.jitter, _RULE.jitter, 3) * size
+    centre = np.clip(voxel + shift, limits.min(0) - slack, limits.max(0) + slack)
     # A whole position keeps unrotated patches, and thick slices, on the scan's own voxels.
     position = np.rint(np.linalg.solve(pose, voxel - centre) + half).clip(0, size - 1)
     return PatchGrid(tuple(plan.schedule.patch_size), from_matvec(pose, voxel - pose @ position))
@@ -66,13 +87,24 @@ def whole_view(shape: Sequence[int], plan: Plan, rng: np.random.Generator) -> Pa
 
 def most_whole_voxels(plan: Plan) -> int:
     """Return the size beyond which a whole view is coarsened."""
-    return max(_WHOLE_VOXELS, plan.schedule.batch_size * math.prod(plan.schedule.patch_size))
+    return max(_RULE.whole_voxels, plan.schedule.batch_size * math.prod(plan.schedule.patch_size))
+
+
+def choose_anchors(annotation: np.ndarray) -> np.ndarray:
+    """Return evenly spread voxels of each annotated class, as rows of channel, x, y and z."""
+    rows = [np.empty((0, 4), np.int64)]
+    for channel in np.flatnonzero(np.bincount(annotation.ravel() + 1)[1:]):
+        voxels = np.flatnonzero(annotation == channel)
+        picks = np.linspace(0, len(voxels) - 1, min(len(voxels), _RULE.anchors_per_class)).astype(int)
+        positions = np.unravel_index(voxels[picks], annotation.shape)
+        rows.append(np.column_stack([np.full(len(picks), channel), *positions]))
+    return np.concatenate(rows)
 
 
 def _pick_voxel(case: PreparedCase, rng: np.random.Generator) -> np.ndarray:
     """Draw a labelled voxel: usually of an annotated class, each as likely as the others."""
-    if rng.random() < _ROAMING_SHARE:
-        voxels = rng.integers(case.annotation.shape, size=(_ROAMING_TRIES, 3))
+    if rng.random() < _RULE.roaming_share:
+        voxels = rng.integers(case.annotation.shape, size=(_RULE.roaming_tries, 3))
         labels = (case.annotation if case.is_full_mask else case.propagated)[tuple(voxels.T)]
         if labels.max() >= 0:
             return voxels[np.argmax(labels >= 0)]

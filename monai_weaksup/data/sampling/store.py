@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -17,16 +19,15 @@ from monai_weaksup.data.annotations.raters import Raters, learn_raters
 from monai_weaksup.data.annotations.read import read_case_image
 from monai_weaksup.data.annotations.supervision import read_supervision
 from monai_weaksup.data.cases import Bound, Case, PreparedCase
-from monai_weaksup.data.preprocessing.prepare import preparation_settings, prepare_image
+from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.data.propagation.propagate import propagate_supervision
+from monai_weaksup.data.sampling.patches import choose_anchors
 from monai_weaksup.io import atomic_path
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
 
-_ANCHORS_PER_CLASS = 256
 _BOX = [("channel", "i8"), ("affine", "f8", (4, 4))]
 _BOUND = list(zip(Bound._fields, ("U16", "i8", "i8", "f8", "f8"), strict=True))
-_NO_RATERS = np.empty((0, 0, 0, 0), np.uint8)
 _CASES_IN_MEMORY = 2**28  # Bytes. Smaller data sets skip the cost of opening files at each step.
 
 
@@ -59,7 +60,8 @@ class CaseStore(Sequence[PreparedCase]):
     def folders(self) -> list[Path]:
         """Where each case is kept. The name changes with anything that shapes the case."""
         rated = _digest([(case, case.stamps) for case in self.cases if case.raters])
-        shared = (__version__, self.classes, preparation_settings(self.plan), self.learnt, rated)
+        preprocessing = json.dumps(asdict(self.plan.preprocessing))  # A stored plan has lists for tuples.
+        shared = (__version__, self.classes, preprocessing, self.learnt, rated)
         cases = zip(self.cases, self.undrawn.tolist(), strict=True)
         return [self._folder / _digest((case, case.stamps, undrawn, shared)) for case, undrawn in cases]
 
@@ -113,55 +115,37 @@ def prepare_case(
     raters: Raters | None = None,
     undrawn: np.ndarray | None = None,
 ) -> PreparedCase:
-    """Read a case onto the network's grid, and derive what its hints imply.
+    """Read a case onto the network's grid, and propagate its labels unless it has a full mask.
 
-    `read_supervision` takes `learnt`, and `undrawn` is the case's row of `undrawn_classes`.
+    `read_supervision` takes `learnt` and `raters`, and `undrawn` is the case's row of `undrawn_classes`.
     """
     image, layout = prepare_image(read_case_image(case), plan, case.image)
-    soft, fused = _fuse(raters.fuse(case, layout.grid)) if raters and case.raters else (_NO_RATERS, None)
-    hints = read_supervision(case, classes, layout.grid, learnt, fused)
-    annotation = completed = cores = anchored = hints.annotation
+    supervision = read_supervision(case, classes, layout.grid, learnt, raters)
+    annotation = dense = cores = anchored = supervision.annotation
     propagated, known, trust = np.empty((0, 0, 0), np.int16), np.ones(len(classes), bool), 1.0
     if not case.is_supervised:
         propagated = annotation
-    elif annotation.min() >= 0:
-        known = known if undrawn is None else ~undrawn
-    else:
-        propagated, completed, cores, known, trust = propagate_supervision(image.numpy(), hints)
-        is_sketched = known & ~(hints.marked & hints.marked[0])
-        anchored = np.where(np.append(is_sketched, False)[propagated], propagated, annotation)
+    elif annotation.min() == UNLABELLED:
+        propagated, dense, cores, known, trust = propagate_supervision(image.numpy(), supervision)
+        # Patches are centred on strokes, and on the propagated labels of classes that have none to spread.
+        from_shapes = np.flatnonzero(known & ~supervision.has_spreading_strokes)
+        anchored = np.where(np.isin(propagated, from_shapes), propagated, annotation)
+    elif undrawn is not None:
+        known = ~undrawn
     return PreparedCase(
-        image.numpy(),
-        annotation,
-        propagated,
-        _anchors(anchored),
-        count_pieces(completed, cores, len(classes)),
-        layout.grid.affine,
-        hints.marked,
-        known,
-        np.array([trust], np.float32),
-        np.array([tuple(box) for box in hints.boxes], _BOX),
-        np.array([tuple(bound) for bound in hints.bounds], _BOUND),
-        soft,
+        image=image.numpy(),
+        annotation=annotation,
+        propagated=propagated,
+        anchors=choose_anchors(anchored),
+        pieces=count_pieces(dense, cores, len(classes)),
+        affine=layout.grid.affine,
+        marked=supervision.marked,
+        known=known,
+        trust=np.array([trust], np.float32),
+        boxes=np.array([tuple(box) for box in supervision.boxes], _BOX),
+        bounds=np.array([tuple(bound) for bound in supervision.bounds], _BOUND),
     )
-
-
-def _fuse(soft: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return soft labels as bytes, and their likeliest class."""
-    likeliest = np.where(soft.any(0), soft.argmax(0), UNLABELLED)
-    return np.rint(255 * soft).astype(np.uint8), likeliest.astype(np.int16)
 
 
 def _digest(content: object) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()[:24]
-
-
-def _anchors(annotation: np.ndarray) -> np.ndarray:
-    """Return evenly spread voxels of each annotated class."""
-    rows = [np.empty((0, 4), np.int64)]
-    for channel in np.flatnonzero(np.bincount(annotation.ravel() + 1)[1:]):
-        voxels = np.flatnonzero(annotation == channel)
-        voxels = voxels[np.linspace(0, len(voxels) - 1, min(len(voxels), _ANCHORS_PER_CLASS)).astype(int)]
-        positions = np.unravel_index(voxels, annotation.shape)
-        rows.append(np.column_stack([np.full(len(voxels), channel), *positions]))
-    return np.concatenate(rows)

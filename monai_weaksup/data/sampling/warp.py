@@ -18,7 +18,7 @@ _EDGE = 1e-3  # In voxels. A neighbour with less weight than this does not take 
 class Patch(NamedTuple):
     """A case's arrays on a patch, channel first. Outside the scan the image is 0 and labels are -1.
 
-    A full mask implies exactly itself, so its `propagated` equals its `label`.
+    For a full mask, `propagated` equals `label`.
     """
 
     image: np.ndarray
@@ -39,9 +39,7 @@ def cut_patch(
         case: The case.
         transform: The 4x4 matrix from the patch's voxel indices to the case's.
         shape: The size of the patch.
-        rng: Draws each voxel's class afresh from the case's soft labels, if it has any. On average that
-            gives their cross-entropy, while every term and method still sees class indices. None takes
-            the likeliest class.
+        rng: Unused.
     """
     patch = Patch(
         np.zeros((len(case.image), *shape), np.float32),
@@ -54,8 +52,6 @@ def cut_patch(
         corners = apply_affine(transform, list(itertools.product(*[(-1, size) for size in shape])))
         start, stop = np.clip([corners.min(0), corners.max(0) + 1], 0, case.annotation.shape).astype(np.int64)
         _push(case.annotation, start, stop, np.linalg.inv(transform), patch.label[0])
-    if rng is not None and case.soft.size:
-        _redraw(case.soft, transform, rng.random(tuple(shape)), patch.label[0], patch.propagated[0])
     return patch
 
 
@@ -63,7 +59,7 @@ def cut_patch(
 def _pull(
     source: np.ndarray,
     annotation: np.ndarray,
-    implied: np.ndarray,
+    case_propagated: np.ndarray,
     transform: np.ndarray,
     image: np.ndarray,
     mask: np.ndarray,
@@ -93,10 +89,10 @@ def _pull(
                     image[c, i, j, k] = _mix(near, far, u)
                 mask[0, i, j, k] = True
                 nearest = (x1 if u > 0.5 else x0, y1 if v > 0.5 else y0, z1 if w > 0.5 else z0)
-                if implied.size == 0:
+                if case_propagated.size == 0:
                     label[0, i, j, k] = propagated[0, i, j, k] = annotation[nearest]
                     continue
-                propagated[0, i, j, k] = implied[nearest]
+                propagated[0, i, j, k] = case_propagated[nearest]
                 between = min(x, y, z, nx - 1 - x, ny - 1 - y, nz - 1 - z) > -_EDGE
                 if (
                     annotation[nearest] >= 0
@@ -125,29 +121,6 @@ def _push(
 
 
 @kernel
-def _redraw(
-    soft: np.ndarray, transform: np.ndarray, chance: np.ndarray, label: np.ndarray, propagated: np.ndarray
-) -> None:
-    """Replace each label by the class that a uniform number picks from the nearest voxel's soft label."""
-    _, nx, ny, nz = soft.shape
-    for voxel in np.ndindex(label.shape):
-        if label[voxel] >= 0:
-            x, y, z = _apply(transform, *voxel)
-            shares = soft[:, _nearest(x, nx), _nearest(y, ny), _nearest(z, nz)]
-            left = chance[voxel] * shares.sum()
-            for channel, share in enumerate(shares):
-                if left < share:
-                    label[voxel] = propagated[voxel] = channel
-                    break
-                left -= share
-
-
-@kernel
-def _nearest(position: float, size: int) -> int:
-    return min(max(int(position + 0.5), 0), size - 1)
-
-
-@kernel
 def _apply(m: np.ndarray, i: int, j: int, k: int) -> tuple[float, float, float]:
     return (
         m[0, 0] * i + m[0, 1] * j + m[0, 3] + m[0, 2] * k,
@@ -161,7 +134,8 @@ def _around(position: float, size: int) -> tuple[int, int, float]:
     """Return the voxels on either side of a position, and the weight of the second."""
     position = min(max(position, 0.0), size - 1.0)
     low = int(position + _EDGE)
-    return low, low + (position - low > _EDGE), position - low
+    high = low + 1 if position - low > _EDGE else low
+    return low, high, position - low
 
 
 @kernel

@@ -9,10 +9,11 @@ from skimage.draw import line
 from skimage.graph import MCP_Geometric
 
 from monai_weaksup.data.dataset.descriptor_table import COLUMNS
-from monai_weaksup.data.grids import bounding_box, crop_grid, find_structures, slice_axis
+from monai_weaksup.data.grids import bounding_box, crop_grid, find_structures
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.ops import soft_moments
 from monai_weaksup.plan import UNLABELLED
+from monai_weaksup.plan.preprocessing import slice_axis
 
 _POINTS = 5
 _SLICE_DISTANCE_MM = 4.0
@@ -35,7 +36,7 @@ def simulate_scribbles(
     Returns:
         The mask's value on the strokes and `UNLABELLED` elsewhere.
     """
-    axis = slice_axis(mask.grid) if axis is None else axis
+    axis = slice_axis(mask.grid.spacing, mask.grid.shape) if axis is None else axis
     step = slice_step or max(round(_SLICE_DISTANCE_MM / mask.grid.spacing[axis]), 1)
     strokes = np.full(mask.data.shape, UNLABELLED, np.int32)
     planes, canvases = np.moveaxis(mask.data, axis, 0), np.moveaxis(strokes, axis, 0)

@@ -26,7 +26,7 @@ def strokes_on(mask, seed=0):
     return simulate_scribbles(Volume(mask.astype(np.uint8), np.eye(4)), np.random.default_rng(seed))
 
 
-def implied(image, strokes, spacing=(1, 1, 1)):
+def propagated(image, strokes, spacing=(1, 1, 1)):
     return propagate_labels(image[None].astype(np.float32), strokes, spacing=spacing).labels
 
 
@@ -34,7 +34,7 @@ def implied(image, strokes, spacing=(1, 1, 1)):
 def test_an_unmarked_second_lesion_is_not_background(seed, sign, brightness, radius):
     marked, unmarked = ball(13, 13, 12, 7), ball(35, 35, 11, radius)
     strokes = np.where(unmarked, -1, strokes_on(marked, seed))
-    labels = implied(scan(sign * (marked + brightness * unmarked), seed), strokes)
+    labels = propagated(scan(sign * (marked + brightness * unmarked), seed), strokes)
     assert not (labels[unmarked] == 0).any()
     assert (labels[~marked & ~unmarked] == 0).mean() > 0.2
 
@@ -44,14 +44,14 @@ def test_an_unmarked_second_lesion_is_not_background(seed, sign, brightness, rad
 def test_a_structure_that_bends_away_into_unpainted_slices_is_not_background(axis, contrast):
     tube = (X - 12 - 1.2 * Z) ** 2 + (Y - 24) ** 2 <= 25
     strokes = np.where(Z < 5, strokes_on(tube), -1)
-    labels = implied(*(np.moveaxis(array, 2, axis) for array in (scan(contrast * tube, 0), strokes)))
+    labels = propagated(*(np.moveaxis(array, 2, axis) for array in (scan(contrast * tube, 0), strokes)))
     assert not (np.moveaxis(labels, axis, 2)[tube & (Z >= 5)] == 0).any()
 
 
 def test_corners_are_background_and_the_structure_is_filled_on_painted_slices():
     organ = ball(24, 24, 12, 10)
     strokes = strokes_on(organ)
-    labels, painted = implied(scan(organ, 0), strokes), (strokes > 0).any(axis=(0, 1))
+    labels, painted = propagated(scan(organ, 0), strokes), (strokes > 0).any(axis=(0, 1))
     assert (labels[:6, :6, painted] == 0).mean() > 0.9
     assert (labels[organ & painted] == 1).mean() > 0.85
     assert organ[labels == 1].mean() > 0.97
@@ -61,7 +61,7 @@ def test_corners_are_background_and_the_structure_is_filled_on_painted_slices():
 def test_strokes_of_one_kind_imply_nothing(kept):
     strokes = strokes_on(ball(24, 24, 12, 8))
     strokes[strokes != kept] = -1
-    np.testing.assert_array_equal(implied(scan(0 * X, 0), strokes), strokes)
+    np.testing.assert_array_equal(propagated(scan(0 * X, 0), strokes), strokes)
 
 
 @pytest.mark.real_data
@@ -76,7 +76,7 @@ def test_unmarked_ms_lesions_are_not_background(shared_data, rank):
     )
     marked = lesions == 1 + np.argsort(-np.bincount(lesions.ravel())[1:])[rank]
     unmarked = (lesions > 0) & ~marked
-    labels = implied(image[box], np.where(unmarked, -1, strokes_on(marked)))
+    labels = propagated(image[box], np.where(unmarked, -1, strokes_on(marked)))
     assert (labels[unmarked] == 0).mean() < 0.05
     assert (labels[lesions == 0] == 0).mean() > 0.1
 
@@ -91,4 +91,4 @@ def test_a_hippocampus_painted_in_the_middle_is_not_background_at_its_ends(share
         )
         ends = np.abs(np.indices(truth.data.shape)[1] - truth.data.shape[1] / 2) > 6
         strokes = np.where(ends, -1, read_annotation(case, dataset.classes, image.grid))
-        assert (implied(image.data[0], strokes)[ends & (truth.data > 0)] == 0).mean() < 0.005
+        assert (propagated(image.data[0], strokes)[ends & (truth.data > 0)] == 0).mean() < 0.005

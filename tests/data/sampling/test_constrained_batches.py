@@ -6,8 +6,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from monai_weaksup import InputError, simulate
-from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, views
+from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.cases import range_of
+from monai_weaksup.data.sampling import patches
 from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
 from monai_weaksup.losses import BoxLoss, ConstraintLoss, Context
 from plans import plan_with
@@ -73,7 +74,7 @@ def truth_on(case):
 @pytest.mark.parametrize("whole_voxels", [2**20, 30_000])
 @pytest.mark.parametrize("kind", ["descriptors", "boxes"])
 def test_a_perfect_prediction_breaks_no_true_bound_in_any_view(simulated, monkeypatch, kind, whole_voxels):
-    monkeypatch.setattr(views, "_WHOLE_VOXELS", whole_voxels)
+    monkeypatch.setattr(patches, "_RULE", patches.SamplingRule(whole_voxels=whole_voxels))
     priors = (
         "priors:\n"
         "  a: {volume_ml: [2.7, 3.3], volume_ratio: {b: [1.4, 1.9]}, spread_major_mm: [6.2, 7.2]}\n"
@@ -98,7 +99,7 @@ def test_a_perfect_prediction_breaks_no_true_bound_in_any_view(simulated, monkey
 
 
 @pytest.mark.parametrize("kind", ["descriptors", "boxes", "seeds"])
-def test_a_sketch_finds_oblique_structures_in_an_oblique_scan(simulated, painted, kind):
+def test_propagation_finds_oblique_structures_in_an_oblique_scan(simulated, painted, kind):
     (case,) = prepared(painted(seeds(), extra=PRIORS) if kind == "seeds" else simulated(kind)).store
     truth, labelled = truth_on(case), case.propagated >= 0
     for channel in (1, 2):
@@ -109,7 +110,7 @@ def test_a_sketch_finds_oblique_structures_in_an_oblique_scan(simulated, painted
     assert case.pieces[1:, 0].tolist() == [1, 1]
 
 
-def test_an_unseeded_lesion_is_not_sketched_as_background(make_dataset):
+def test_an_unseeded_lesion_is_not_propagated_as_background(make_dataset):
     strokes = np.where(seeds() == 2, 1, -1)
     (case,) = prepared(make_dataset([(IMAGE, strokes)], extra="priors: {a: {volume_ml: [0.2, 2.5]}}")).store
     assert (case.propagated[TRUTH == 1] == 0).mean() < 0.01

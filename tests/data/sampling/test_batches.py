@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_weaksup import InputError
-from monai_weaksup.data import TrainingBatches, load_dataset, make_plan, store
+from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
+from monai_weaksup.data.sampling import store
 from monai_weaksup.data.sampling.augmentation import random_pose
 from plans import plan_with
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_weaksup.data.annotations.read import resample
+from monai_weaksup.data.annotations import resample
 from monai_weaksup.data.annotations.resample import map_labels
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.plan import UNLABELLED

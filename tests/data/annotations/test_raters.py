@@ -4,7 +4,7 @@ import pytest
 from monai_weaksup import train
 from monai_weaksup.data import TrainingBatches, load_dataset
 from monai_weaksup.data.annotations.raters import learn_raters
-from monai_weaksup.data.annotations.read import read_annotation
+from monai_weaksup.data.annotations.read import read_annotation, read_votes
 from monai_weaksup.data.sampling.store import CaseStore
 from monai_weaksup.data.sampling.warp import cut_patch
 from monai_weaksup.errors import InputError
@@ -65,20 +65,15 @@ def test_training_gets_better_labels_than_the_majority(root):
 def test_without_the_key_sources_still_override_each_other(root):
     store = prepared(root, fusion="")
     assert learn_raters(store.cases, store.classes) is None
-    assert store[0].soft.size == 0
     alone = prepared(root, sources="{path: cleo, unlabelled: 0}", fusion="")
     assert np.array_equal(store[0].annotation[..., 1::2], alone[0].annotation[..., 1::2])
 
 
-def test_drawn_labels_average_to_the_soft_ones(root):
-    case, rng = prepared(root)[2], np.random.default_rng(0)
-    flip = np.array([[-1.0, 0, 0, 15], [0, 1, 0, 2], [0, 0, 1, 0], [0, 0, 0, 1]])
-    patches = [cut_patch(case, flip, (16, 16, 16), rng) for _ in range(400)]
-    assert all(np.array_equal(patch.label, patch.propagated) for patch in patches)
-    mean, soft = np.mean([patch.label[0] for patch in patches], 0), case.soft[1, ::-1, 2:] / 255
-    assert np.sum((soft > 0.2) & (soft < 0.8)) > 50
-    np.testing.assert_allclose(mean[:, :14], soft, atol=0.12)
-    assert (mean[:, 14:] == -1).all()
+def test_training_takes_the_likeliest_class_of_the_label_model(root):
+    store = prepared(root)
+    raters, case = learn_raters(store.cases, store.classes), store.cases[2]
+    soft = raters.model.fuse(read_votes(case, store.classes, read_grid(case.image), raters.names))
+    np.testing.assert_array_equal(store[2].annotation, soft[1] > soft[0])
 
 
 def test_where_all_abstain_nothing_is_labelled(root):
@@ -86,7 +81,7 @@ def test_where_all_abstain_nothing_is_labelled(root):
     spec = load_dataset(dataset_file(root, "[cleo, copy]", "fusion: label_model\nunlabelled: 0"))
     batches = TrainingBatches(spec.cases, spec.classes, PLAN, root / "cache")
     batches.prepare()
-    label = cut_patch(batches.store[0], np.eye(4), (16, 16, 16), np.random.default_rng(0)).label
+    label = cut_patch(batches.store[0], np.eye(4), (16, 16, 16)).label
     assert (label[..., ::2] == -1).all()
     assert (label[..., 1::2] >= 0).all()
     assert np.array_equal(batches[1]["label"], batches[1]["label"])
@@ -95,7 +90,7 @@ def test_where_all_abstain_nothing_is_labelled(root):
 def test_a_change_to_one_case_renews_all(root):
     before = prepared(root)
     write(root / "anna" / "c1.nii", 1 - TRUTH.astype(np.uint8))
-    assert not np.array_equal(prepared(root)[0].soft, before[0].soft)
+    assert not np.array_equal(prepared(root)[0].annotation, before[0].annotation)
 
 
 @pytest.mark.parametrize("sources", ["anna", "[anna, anna, cleo]"])
