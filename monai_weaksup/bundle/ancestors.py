@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 
 import torch
-from monai.networks.nets import DynUNet
 
 from monai_weaksup.bundle.files import WEIGHTS
 from monai_weaksup.bundle.fingerprints import fingerprint_files
@@ -26,7 +25,7 @@ def read_ancestor(root: Path | str | None) -> Ancestor | None:
         return None
     with torch.random.fork_rng(devices=()):  # A config may ask for it after seeding the new network.
         model = Model(root, device="cpu")
-    if is_foreign(model.root) or not isinstance(model.network, DynUNet):
+    if is_foreign(model.root) or not model.plan.network.describes(model.network):
         raise InputError(
             f"Training can build only on a model that `weaksup train` made, and {root} is another kind. To "
             "learn from it, run `weaksup predict` and give its predictions as annotations."

@@ -37,7 +37,7 @@ def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
         "Output": ", ".join(f"{value} for {name}" for name, value in classes),
         "Spacing": " x ".join(f"{mm:g}" for mm in plan.preprocessing.spacing)
         + f" mm along {plan.preprocessing.axes}",
-        "Network": plan.network.name,
+        "Network": plan.network.short_name,
         "Data": f"{record['cases']} scans, {record['full_masks']} of them with a full mask",
         "Scans without annotations": record["unannotated"],
         "Methods": ", ".join(plan.schedule.methods) or "none beside the objective",

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:
     from torch import nn
@@ -14,30 +16,53 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSpec:
-    """A segmentation network.
+    """A segmentation network. `unet_spec` describes the default one, and `with_network` any other.
 
     Attributes:
-        name: Its class, as a `_target_` of a MONAI config.
-        arguments: What that class is called with, apart from the numbers of channels.
+        name: The dotted path of its class.
+        arguments: What that class is called with, apart from `in_channels` and `out_channels`.
         divisor: What the size of its input must be a multiple of, per axis.
-        width: Its channels at full resolution, which decide how much memory a voxel takes.
-        head: The name of the layer that has a set of weights for each class.
-        feature_layers: The names of the layers whose outputs describe a voxel, in the order that they run.
+        width: The values per input voxel in its largest layer, which decide how much memory it takes.
+        kernel_depth: The most input voxels that one kernel spans along the first axis.
+        head: The tensors of its `state_dict` that have an entry per class, and along which axes.
+        feature_layers: For each resolution, finest first, the name and the channels of the layers whose
+            outputs describe a voxel: the encoder's, and then the decoder's.
+        input_size: The only size that it takes, if it is tied to one.
+        normalises_by_input: Whether it has instance or group norm, and so needs windows like its patches.
     """
 
     name: str
     arguments: Mapping[str, Any]
     divisor: Sequence[int]
     width: int
-    head: str
-    feature_layers: Sequence[str]
+    kernel_depth: int
+    head: Mapping[str, Sequence[int]]
+    feature_layers: Sequence[Sequence[tuple[str, int]]]
+    input_size: Sequence[int] | None = None
+    normalises_by_input: bool = False
+
+    @property
+    def short_name(self) -> str:
+        """The name of its class."""
+        return self.name.rpartition(".")[2]
 
     def build(self, in_channels: int, out_channels: int) -> nn.Module:
         """Return the network, with random weights."""
-        from monai.bundle import ConfigComponent
+        return resolve_name(self.name)(in_channels=in_channels, out_channels=out_channels, **self.arguments)
 
-        channels = {"in_channels": in_channels, "out_channels": out_channels}
-        return ConfigComponent({"_target_": self.name, **self.arguments, **channels}).instantiate()  # type: ignore[return-value]
+    def describes(self, network: nn.Module) -> bool:
+        """Tell whether a network is of this class, which an edited config may have exchanged."""
+        return isinstance(network, resolve_name(self.name))
+
+    def round_size(self, size: ArrayLike, rounding: Callable[..., np.ndarray] = np.ceil) -> list[int]:
+        """Round a size in voxels to one that the network takes, by default upwards."""
+        if self.input_size:
+            return list(self.input_size)
+        exact = np.divide(size, self.divisor)
+        coarsest = np.maximum(rounding(exact), 1)
+        if coarsest.prod() == 1:  # A norm layer needs more than one voxel.
+            coarsest[exact.argmax()] = 2
+        return (coarsest * self.divisor).astype(int).tolist()
 
 
 def unet_spec(
@@ -46,7 +71,12 @@ def unet_spec(
     filters: Sequence[int] = (16, 32, 64),
 ) -> NetworkSpec:
     """Return the default network, MONAI's `DynUNet`, with these kernels, strides and channels per level."""
-    levels = len(strides)
+    encoder = ["input_block", *(f"downsamples.{index}" for index in range(len(strides) - 2))]
+    decoder = [f"upsamples.{index}" for index in reversed(range(len(strides) - 1))]
+    levels = [
+        [(down, width), (up, width)] for down, up, width in zip(encoder, decoder, filters[:-1], strict=True)
+    ]
+    scales = np.cumprod(strides, axis=0)
     return NetworkSpec(
         name="monai.networks.nets.DynUNet",
         arguments={
@@ -57,13 +87,9 @@ def unet_spec(
             "filters": filters,
             "norm_name": "batch",
         },
-        divisor=np.prod(strides, axis=0).tolist(),
+        divisor=scales[-1].tolist(),
         width=filters[0],
-        head="output_block",
-        feature_layers=[
-            "input_block",
-            *(f"downsamples.{level}" for level in range(levels - 2)),
-            "bottleneck",
-            *(f"upsamples.{level}" for level in range(levels - 1)),
-        ],
+        kernel_depth=int((scales * kernel_sizes)[:, 0].max()),
+        head={"output_block.conv.conv.weight": [0], "output_block.conv.conv.bias": [0]},
+        feature_layers=[*levels, [("bottleneck", filters[-1])]],
     )

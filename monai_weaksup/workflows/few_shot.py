@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from monai.networks.nets import DynUNet
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.destination import check_destination, delivering
@@ -68,9 +67,9 @@ def few_shot(
     check_destination(out, overwrite, source=Path(model))
     source, dataset = Model(model, device=device), load_dataset(support)
     backbone = getattr(source.network, "backbone", source.network)
-    if not isinstance(backbone, DynUNet):
+    if not source.plan.network.describes(backbone):
         raise InputError(
-            f"{model} holds a {type(backbone).__name__}, but few-shot needs the U-Net of `train`."
+            f"{model} holds a {type(backbone).__name__}, not the network that it was trained as."
         )
     cases = tuple(case for case in dataset.cases if case.annotations)
     plan = _plan_for(replace(dataset, cases=cases), source.plan)
@@ -82,7 +81,8 @@ def few_shot(
             yield prepare_case(case, dataset.classes, plan, undrawn=undrawn[done - 1])
             progress("Reading features", done, len(cases))
 
-    network = PrototypeNetwork(backbone, len(dataset.classes)).to(source.device).eval()
+    network = PrototypeNetwork(backbone, len(dataset.classes), plan.network.feature_layers)
+    network.to(source.device).eval()
     fit_support(network, draw_support(network, plan, prepared(), len(cases)))
     for name, bounds in plan.volume_priors.items():
         network.volume_ml[plan.classes.names.index(name) - 1] = torch.tensor(bounds)

@@ -89,8 +89,8 @@ def make_plan(
     shape = np.maximum(facts.extent_mm / spacing, 1)
     patch = _choose_patch(shape, spacing, capacity.patch_voxels)
     kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
-    divisor = np.prod(strides, axis=0)
-    patch = np.maximum(np.rint(patch / divisor), 1) * divisor
+    network = unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)]))
+    patch = np.array(network.round_size(patch, np.rint))
     methods = dataset.methods.names(usable_cases(dataset), has_teacher=teacher is not None)
     patches = int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8))
     plan = Plan(
@@ -101,7 +101,7 @@ def make_plan(
             axes=facts.axes,
             spacing=stored_spacing(spacing),
         ),
-        network=unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)])),
+        network=network,
         schedule=TrainingSchedule(
             patch_size=patch.astype(int).tolist(),
             batch_size=patches // 2 if SELF_TRAINING.intersection(methods) else patches,

@@ -97,7 +97,7 @@ def make_methods(
 
     def make(name: str) -> TrainingMethod:
         if name == "fine_tuning" and source:
-            return FineTuning(source.network, channels_in(source.plan, plan))
+            return FineTuning(source.network, channels_in(source.plan, plan), plan.network.head)
         if name == "fine_tuning" or (name == "distillation" and not teacher):
             option, key = ("--from", "source_dir") if name == "fine_tuning" else ("--teacher", "teacher_dir")
             raise InputError(f"'{name}' needs a trained model: give {option}, or {key} in the bundle CLI.")

@@ -74,18 +74,19 @@ class SimCLR(Pretraining):
     """Teach the encoder which two of many small crops are views of one place (Chen et al. 2020).
 
     Args:
-        plan: Describes the `DynUNet`.
+        plan: Describes the network.
         temperature: Divides the cosines between views.
     """
 
     def __init__(self, plan: Plan, *, temperature: float = 0.2) -> None:
-        super().__init__("bottleneck")
-        self.plan, self.temperature, width = plan, temperature, plan.network.arguments["filters"][-1]
+        layer, width = plan.network.feature_layers[-1][-1]
+        super().__init__(layer)
+        self.plan, self.temperature = plan, temperature
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _EMBEDDING))
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
-        shape, divisor = np.array(images.shape[2:]), np.array(self.plan.network.divisor)
-        size = np.maximum(shape // 2 // divisor, 1) * divisor
+        shape = np.array(images.shape[2:])
+        size = np.array(self.plan.network.round_size(shape // 2, np.floor))
         starts = rng.integers(shape - size + 1, size=(_CROPS, 3))
         crops = [images[index % len(images)][box(start, size)] for index, start in enumerate(starts)]
         views = torch.stack([random_appearance(crop, rng, self.plan) for crop in crops * 2])
@@ -103,13 +104,14 @@ class Inpainting(Pretraining):
     """Teach the whole network to fill in blocks that were cut out of a patch (Pathak et al. 2016).
 
     Args:
-        plan: Describes the `DynUNet`.
+        plan: Describes the network.
         hidden: The share of the blocks that is cut out.
     """
 
     def __init__(self, plan: Plan, *, hidden: float = 0.5) -> None:
-        super().__init__(plan.network.feature_layers[-1])
-        self.hidden, self.head = hidden, nn.Conv3d(plan.network.width, len(plan.preprocessing.channels), 1)
+        layer, width = plan.network.feature_layers[0][-1]
+        super().__init__(layer)
+        self.hidden, self.head = hidden, nn.Conv3d(width, len(plan.preprocessing.channels), 1)
 
     def view(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         kept = rng.random((len(images), 1, *[_HOLES_ACROSS] * 3)) >= self.hidden
@@ -117,4 +119,5 @@ class Inpainting(Pretraining):
 
     def loss(self, features: Tensor, patches: Batch, shown: Tensor) -> Tensor:
         holes = (shown == 0) & patches["mask"]
-        return ((self.head(features) - patches["guide"]).abs() * holes).sum() / holes.sum().clamp(min=1)
+        filled = F.interpolate(self.head(features), shown.shape[2:], mode="trilinear")  # It may be coarser.
+        return ((filled - patches["guide"]).abs() * holes).sum() / holes.sum().clamp(min=1)

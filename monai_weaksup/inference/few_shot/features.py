@@ -57,7 +57,7 @@ class Features:
         boxes = dense_patch_slices(image.shape[2:], window, window)
         centres = torch.tensor([[(side.start + side.stop - 1) / 2 for side in box] for box in boxes]).float()
         owners = torch.cdist(points.float(), centres).argmin(1)
-        features = torch.empty(len(points), sum(self.network.widths))
+        features = torch.empty(len(points), len(self.network.projection))
         for index in owners.unique().tolist():
             with autocast(image.device):
                 maps = self.network.feature_maps(channels_last(image[(..., *boxes[index])]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from monai_weaksup.inference.few_shot.network import PrototypeNetwork
+from monai_weaksup.inference.few_shot.network import BACKGROUND_PROTOTYPES, PrototypeNetwork
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class LookAlikes:
     def suppress(self, logits: Tensor, network: PrototypeNetwork) -> Tensor:
         """Lower the mixture's logits `(1, K, X, Y, Z)`, in place, for each class that found a look-alike."""
         labels = logits[0].max(0).indices
-        prototypes = network.classify(network.prototypes[network.background_prototypes :])
+        prototypes = network.classify(network.prototypes[BACKGROUND_PROTOTYPES:])
         for channel, prototype in enumerate(prototypes, start=1):
             usual = float(prototype[channel] - prototype[0])
             found = (logits[0, channel] - logits[0, 0])[labels == channel]

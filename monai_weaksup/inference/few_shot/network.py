@@ -1,8 +1,12 @@
-"""A frozen U-Net whose features are compared with prototypes."""
+"""A frozen network whose features are compared with prototypes."""
 
-# Annotations are not postponed here, since TorchScript could not resolve those of the buffers.
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import chain
+
 import torch
-from monai.networks.nets import DynUNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,7 +18,7 @@ CENTROIDS = 16
 
 
 class PrototypeNetwork(nn.Module):
-    """Classify each voxel by a Gaussian mixture on the features of every level of a U-Net.
+    """Classify each voxel by a Gaussian mixture on the features of every level of a network.
 
         z = f A + b,      logit_k = log sum_{m in k} pi_m exp(-|z - c_m|^2 / 2) + |z|^2 / 2
 
@@ -24,6 +28,7 @@ class PrototypeNetwork(nn.Module):
     Args:
         backbone: The frozen network. Its own classes play no part.
         classes: The number of new classes, with the background.
+        feature_layers: Those of the backbone's `NetworkSpec`.
 
     Attributes:
         projection: `A`, `(F, E)`.
@@ -43,11 +48,13 @@ class PrototypeNetwork(nn.Module):
     centroid_shares: Tensor
     volume_ml: Tensor
 
-    def __init__(self, backbone: DynUNet, classes: int) -> None:
+    def __init__(
+        self, backbone: nn.Module, classes: int, feature_layers: Sequence[Sequence[tuple[str, int]]]
+    ) -> None:
         super().__init__()
-        self.backbone, self.background_prototypes = backbone, BACKGROUND_PROTOTYPES
-        filters = list(backbone.filters)
-        self.widths = [2 * width for width in filters[:-1]] + filters[-1:]
+        self.backbone = backbone
+        self.levels = [[name for name, _ in level] for level in feature_layers]
+        self.widths = [sum(width for _, width in level) for level in feature_layers]
         count = BACKGROUND_PROTOTYPES + classes - 1
         length = min(count, sum(self.widths))
         shapes = {
@@ -63,24 +70,24 @@ class PrototypeNetwork(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return logits `(B, K, X, Y, Z)` for images `(B, C, X, Y, Z)` of a size that the U-Net takes."""
+        """Return logits `(B, K, X, Y, Z)` for images `(B, C, X, Y, Z)` of a size that the backbone takes."""
         return self.classify(self.embed(self.feature_maps(images))).movedim(-1, 1)
 
-    @torch.jit.export
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """Return the encoder's and the decoder's features at each level, the finest first."""
-        maps = [self.backbone.input_block(images)]
-        for down in self.backbone.downsamples:
-            maps.append(down(maps[-1]))
-        decoded = self.backbone.bottleneck(maps[-1])
-        maps.append(decoded)
-        for step, up in enumerate(self.backbone.upsamples):
-            level = len(maps) - 2 - step
-            decoded = up(decoded, maps[level])
-            maps[level] = torch.cat([maps[level], decoded], 1)
+        layers = [[self.backbone.get_submodule(name) for name in level] for level in self.levels]
+        outputs: dict[nn.Module, Tensor] = {}
+        with ExitStack() as hooks:
+            for layer in chain(*layers):
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda key, _, out: outputs.update({key: out}))
+                )
+            self.backbone(images)
+        maps = [torch.cat([outputs[layer] for layer in level], 1) for level in layers]
+        if maps[0].shape[2:] != images.shape[2:]:  # Some networks begin with a stride.
+            maps[0] = F.interpolate(maps[0], images.shape[2:], mode="trilinear")
         return maps
 
-    @torch.jit.export
     def embed(self, maps: list[Tensor]) -> Tensor:
         """Return `z`, `(B, X, Y, Z, E)`. Each level is projected before it is enlarged, to spare `f`."""
         parts = self.projection.split(self.widths)
@@ -90,9 +97,8 @@ class PrototypeNetwork(nn.Module):
             total += F.interpolate(coarse, maps[0].shape[2:], mode="trilinear").permute(0, 2, 3, 4, 1)
         return total
 
-    @torch.jit.export
     def classify(self, embedded: Tensor) -> Tensor:
         """Return the mixture's logits `(..., K)` for `z`, `(..., E)`."""
         scores = F.linear(embedded, self.prototypes, self.log_shares - self.prototypes.square().sum(1) / 2)
-        background = scores[..., : self.background_prototypes].logsumexp(-1, keepdim=True)
-        return torch.cat([background, scores[..., self.background_prototypes :]], -1)
+        background, foreground = scores.tensor_split([BACKGROUND_PROTOTYPES], -1)
+        return torch.cat([background.logsumexp(-1, keepdim=True), foreground], -1)

@@ -23,7 +23,7 @@ PLAN = plan_with(filters=(4, 6, 8), patch_size=(8, 8, 8))
 def make_network():
     torch.manual_seed(0)
     backbone = PLAN.network.build(1, 2)
-    network = PrototypeNetwork(backbone, 3).eval()
+    network = PrototypeNetwork(backbone, 3, PLAN.network.feature_layers).eval()
     for buffer in network.buffers(recurse=False):
         buffer.normal_()
     return network
