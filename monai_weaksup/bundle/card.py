@@ -30,11 +30,10 @@ def provenance(batches: TrainingBatches, device_type: str) -> dict[str, Any]:
 
 def with_model_card(readme: str, plan: Plan, record: dict[str, Any]) -> str:
     """Return a bundle's README with a last section on its weights, in place of any earlier one."""
-    classes = zip(plan.classes.names, plan.classes.values, strict=True)
     facts = {
         "Input": plan.preprocessing.describe_normalisation(),
         "Channels": f"{len(plan.preprocessing.channels)} ({', '.join(plan.preprocessing.channel_names)})",
-        "Output": ", ".join(f"{value} for {name}" for name, value in classes),
+        "Output": ", ".join(f"{value} for {name}" for value, name in plan.classes.names_by_value.items()),
         "Spacing": " x ".join(f"{mm:g}" for mm in plan.preprocessing.spacing)
         + f" mm along {plan.preprocessing.axes}",
         "Network": plan.network.short_name,

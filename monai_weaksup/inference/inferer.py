@@ -62,7 +62,7 @@ class VolumeInferer(Inferer):
     def window_for(self, shape: tuple[int, ...], *, lean: bool = False) -> list[int]:
         """Return the window that covers `shape` in the fewest pieces, splitting the longest side in mm."""
         network, patch = self.plan.network, self.plan.schedule.patch_size
-        if network.input_size or network.normalises_by_input:
+        if network.sees_patches_only:
             return list(patch)
         most = min(self.window_voxels, self.lean_voxels) if lean else self.window_voxels
         pieces = np.ones(3)

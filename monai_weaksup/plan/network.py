@@ -28,7 +28,7 @@ class NetworkSpec:
         feature_layers: For each resolution, finest first, the name and the channels of the layers whose
             outputs describe a voxel: the encoder's, and then the decoder's.
         input_size: The only size that it takes, if it is tied to one.
-        normalises_by_input: Whether it has instance or group norm, and so needs windows like its patches.
+        normalises_by_input: Whether it has instance or group norm, whose statistics change with that size.
     """
 
     name: str
@@ -46,6 +46,11 @@ class NetworkSpec:
         """The name of its class."""
         return self.name.rpartition(".")[2]
 
+    @property
+    def sees_patches_only(self) -> bool:
+        """Whether it must predict in windows of the size that it was trained on."""
+        return self.normalises_by_input or self.input_size is not None
+
     def build(self, in_channels: int, out_channels: int) -> nn.Module:
         """Return the network, with random weights."""
         return resolve_name(self.name)(in_channels=in_channels, out_channels=out_channels, **self.arguments)
@@ -53,6 +58,11 @@ class NetworkSpec:
     def describes(self, network: nn.Module) -> bool:
         """Tell whether a network is of this class, which an edited config may have exchanged."""
         return isinstance(network, resolve_name(self.name))
+
+    def count_classes(self, network: nn.Module) -> int:
+        """Return the `out_channels` that such a network was built with."""
+        name, axes = next(iter(self.head.items()))
+        return network.state_dict()[name].shape[axes[0]]
 
     def round_size(self, size: ArrayLike, rounding: Callable[..., np.ndarray] = np.ceil) -> list[int]:
         """Round a size in voxels to one that the network takes, by default upwards."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +16,9 @@ from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, load_dataset
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.cases import PreparedCase
-from monai_weaksup.data.planning.ranges import ANY_VOLUME_ML
 from monai_weaksup.data.planning.statistics import measure_dataset
 from monai_weaksup.data.planning.transfer import match_channels, with_windows_of
+from monai_weaksup.data.plausible import ANY_SIZE, rounded
 from monai_weaksup.data.sampling.store import prepare_case
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
@@ -26,7 +27,7 @@ from monai_weaksup.inference.few_shot.inferer import check_method
 from monai_weaksup.inference.few_shot.support import draw_support
 from monai_weaksup.plan import LabelSpace, Measured, Plan
 from monai_weaksup.plan.measured import TrainingRanges
-from monai_weaksup.plan.preprocessing import is_thick, stored_spacing
+from monai_weaksup.plan.preprocessing import thick_axis
 from monai_weaksup.workflows.progress import Progress, silent
 
 _FEWEST_VOXELS_ACROSS = 8
@@ -71,6 +72,10 @@ def few_shot(
         raise InputError(
             f"{model} holds a {type(backbone).__name__}, not the network that it was trained as."
         )
+    if unused := ", ".join(key for key, value in dataset.choices if value):
+        warnings.warn(
+            f"Few-shot prepares scans for {model}, and ignores {unused} in {support}.", stacklevel=2
+        )
     cases = tuple(case for case in dataset.cases if case.annotations)
     plan = _plan_for(replace(dataset, cases=cases), source.plan)
 
@@ -87,7 +92,7 @@ def few_shot(
     for name, bounds in plan.volume_priors.items():
         network.volume_ml[plan.classes.names.index(name) - 1] = torch.tensor(bounds)
     expected_ml = (network.volume_ml.cpu().numpy() * [1 / _UNEXPECTED_FACTOR, _UNEXPECTED_FACTOR]).clip(
-        *ANY_VOLUME_ML
+        *ANY_SIZE
     )
     ranges = plan.measured.ranges and plan.measured.ranges | {"volume_ml": expected_ml.tolist()}
     plan = replace(plan, measured=Measured(ranges=ranges))
@@ -99,12 +104,11 @@ def few_shot(
 def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
     """Prepare scans as the network is used to, unless their slices differ or the classes are too small."""
     facts = measure_dataset(dataset)
-    if is_thick(facts.spacing) != source.preprocessing.thick_slices or (
-        facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.preprocessing.spacing)
-    ):
-        source = source.with_preprocessing(axes=facts.axes, spacing=stored_spacing(facts.spacing))
+    has_other_slices = (thick_axis(facts.spacing) == 0) != source.preprocessing.thick_slices
+    if has_other_slices or facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.preprocessing.spacing):
+        source = source.with_preprocessing(axes=facts.axes, spacing=rounded(facts.spacing, digits=5))
     ranges = TrainingRanges(  # A few scans show no spread, so only the volumes are compared, loosely.
-        extent_mm=float(f"{facts.extent_mm.max():.2g}"),
+        extent_mm=rounded(facts.extent_mm.max(), digits=2),
         intensities=[],
         volume_ml=[],
         edge_share=[[1.0] * 3 for _ in dataset.classes.names[1:]],
@@ -114,9 +118,9 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
         classes=LabelSpace(dataset.classes.names, dataset.classes.values),
         preprocessing=replace(
             source.preprocessing,
-            channels=facts.normalisation,
+            channels=facts.channels,
             channel_endings=list(dataset.channels) or None,
-            channel_order=match_channels(source, facts.normalisation, "model"),
+            channel_order=match_channels(source, facts.channels, "model"),
         ),
         schedule=replace(source.schedule, methods=()),
         measured=Measured(ranges=ranges),

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.data.class_names import find_class
+from monai_weaksup.data.dataset.choices import PlanChoices
 from monai_weaksup.data.dataset.methods import MethodChoice
 from monai_weaksup.data.dataset.nnunet import Task, read_task
 from monai_weaksup.data.dataset.pairing import evident_channels, find_images, make_cases, pair_with_image
@@ -52,6 +53,7 @@ class DatasetSpec:
         channels: How the names of a scan's files end, as `find_scans` and `read_image` take it.
         methods: What to do beyond fitting the annotations.
         channel_names: What a task's `dataset.json` calls the image channels.
+        choices: What the file decides in place of planning.
     """
 
     path: Path
@@ -63,6 +65,7 @@ class DatasetSpec:
     channels: tuple[str, ...] = ()
     methods: MethodChoice = field(default_factory=MethodChoice)
     channel_names: tuple[str, ...] = ()
+    choices: PlanChoices = field(default_factory=PlanChoices)
 
     @property
     def volume_priors(self) -> dict[str, list[float]]:
@@ -119,6 +122,7 @@ def load_dataset(path: Path | str, *, on_unpaired: Callable[[str], object] | Non
         channels,
         content.methods,
         channel_names,
+        PlanChoices.model_construct(**{key: getattr(content, key) for key in PlanChoices.model_fields}),
     )
 
 

@@ -5,15 +5,10 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from monai_weaksup.data.class_names import name_key
+from monai_weaksup.data.dataset.choices import PlanChoices
 from monai_weaksup.data.dataset.methods import MethodChoice
 from monai_weaksup.data.dataset.parsing import StrictModel
 from monai_weaksup.data.dataset.priors import Prior
@@ -64,7 +59,7 @@ class ValidationEntry(StrictModel):
     references: _Texts
 
 
-class DatasetFile(StrictModel):
+class DatasetFile(PlanChoices):
     """The content of a dataset file, with paths as they were written."""
 
     images: _Texts

@@ -48,8 +48,8 @@ def with_network(plan: Plan, config: Mapping[str, Any]) -> Plan:
     target = arguments.pop("_target_")
     name = target if "." in target else f"monai.networks.nets.{target}"
     try:
-        arguments = json.loads(json.dumps(arguments))  # As the bundle will store them.
-        if name == plan.network.name and arguments == json.loads(json.dumps(plan.network.arguments)):
+        arguments = as_stored(arguments)
+        if name == plan.network.name and arguments == as_stored(plan.network.arguments):
             return plan
         with torch.random.fork_rng(devices=()), torch.no_grad():
             network = _probe(name, arguments, len(plan.preprocessing.channels), len(plan.classes))
@@ -60,6 +60,11 @@ def with_network(plan: Plan, config: Mapping[str, Any]) -> Plan:
     if "img_size" in network.arguments:
         network = replace(network, arguments={**network.arguments, "img_size": patch}, input_size=patch)
     return replace(plan, network=network).with_schedule(patch_size=patch)
+
+
+def as_stored(value: Any) -> Any:
+    """Return a value as it comes back from a bundle's config: with lists in place of tuples."""
+    return json.loads(json.dumps(value))
 
 
 def _probe(name: str, arguments: dict[str, Any], channels: int, classes: int) -> NetworkSpec:

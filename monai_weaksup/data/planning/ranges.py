@@ -5,20 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import ndimage
 
+from monai_weaksup.data.cases import PreparedCase
+from monai_weaksup.data.plausible import ANY_SIZE, around_mean, few_cases_allowance, plausible_range, rounded
 from monai_weaksup.data.preprocessing.intensity import sample_intensities
 from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import TrainingRanges
-
-if TYPE_CHECKING:
-    from monai_weaksup.data.cases import PreparedCase
-
-ANY_VOLUME_ML = (0.0, 1e9)
-"""The range of a class of which too little is known."""
 
 _PERCENTILES = (5, 25, 50, 75, 95)
 
@@ -68,10 +63,11 @@ def measure_ranges(cases: Sequence[PreparedCase]) -> TrainingRanges | None:
     volumes = [
         _volume_range(ml, runs_out=max(edge) >= 1) for ml, edge in zip(volume_ml.T, edge_share, strict=True)
     ]
+    deviations = _RULE.intensity_deviations * few_cases_allowance(count)
     return TrainingRanges(
-        extent_mm=_rounded(np.exp(np.log(extent_mm).mean())),
-        intensities=_rounded(_around_mean(intensities, _RULE.intensity_deviations, _RULE.least_intensity)),
-        volume_ml=_rounded(volumes),
+        extent_mm=rounded(np.exp(np.log(extent_mm).mean())),
+        intensities=rounded(around_mean(intensities, deviations, _RULE.least_intensity)),
+        volume_ml=rounded(volumes),
         edge_share=edge_share,
     )
 
@@ -116,7 +112,7 @@ def _describe(case: PreparedCase) -> tuple[float, np.ndarray, np.ndarray, np.nda
     grid, channels = Grid(case.annotation.shape, case.affine), range(1, len(case.known))
     if case.is_full_mask:
         edges = edge_shares(case.annotation, channels)
-    else:  # Labels that were derived from strokes may stop short of the last slice.
+    else:  # Labels that were propagated from strokes may stop short of the last slice.
         edges = edge_shares(np.maximum(case.annotation, case.propagated), channels, depth=2)
     volume_ml = np.where(case.known[1:], case.pieces[1:, 1] * grid.voxel_ml, np.nan)
     return longest_side_mm(grid), describe_intensities(case.image), volume_ml, edges
@@ -131,20 +127,11 @@ def _edge_limits(shares: np.ndarray) -> list[float]:
 
 
 def _volume_range(volumes_ml: np.ndarray, *, runs_out: bool) -> tuple[float, float]:
-    logs = np.log(volumes_ml[volumes_ml > 0])
-    if len(logs) < _RULE.fewest_cases:
-        return ANY_VOLUME_ML
-    low, high = np.exp(_around_mean(logs, _RULE.volume_deviations, math.log(_RULE.least_volume_factor)))
-    if np.mean(volumes_ml == 0) > _RULE.rare or logs.std() > math.log(_RULE.lesion_factor):
+    found = volumes_ml[volumes_ml > 0]
+    if len(found) < _RULE.fewest_cases:
+        return ANY_SIZE
+    deviations = _RULE.volume_deviations * few_cases_allowance(len(found))
+    low, high = plausible_range(found, deviations, least_factor=_RULE.least_volume_factor)
+    if np.mean(volumes_ml == 0) > _RULE.rare or np.log(found).std() > math.log(_RULE.lesion_factor):
         return 0.0, high
     return low / _RULE.cut_factor if runs_out else low, high
-
-
-def _around_mean(values: np.ndarray, deviations: float, least: float) -> np.ndarray:
-    """Return a range over the first axis, as a last axis of two."""
-    reach = np.maximum(deviations * values.std(0, ddof=1) * math.sqrt(1 + 4 / len(values)), least)
-    return np.stack([values.mean(0) - reach, values.mean(0) + reach], axis=-1)
-
-
-def _rounded(values: Any) -> Any:
-    return np.vectorize(lambda value: float(f"{value:.3g}"))(values).tolist()

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from monai_weaksup.data.dataset.choices import AXIS_NAMES, PlanChoices
 from monai_weaksup.data.dataset.load import DatasetSpec
-from monai_weaksup.data.planning.statistics import DatasetStatistics, measure_dataset
+from monai_weaksup.data.planning.statistics import THICK_FIRST, DatasetStatistics, measure_dataset
 from monai_weaksup.data.planning.transfer import inherit_plan
 from monai_weaksup.data.planning.unannotated import usable_cases
+from monai_weaksup.data.plausible import rounded
+from monai_weaksup.errors import InputError
 from monai_weaksup.ops.devices import fastest_precision
 from monai_weaksup.plan import LabelSpace, Plan, Preprocessing, TrainingSchedule
 from monai_weaksup.plan.network import unet_spec
-from monai_weaksup.plan.preprocessing import stored_spacing
+from monai_weaksup.plan.preprocessing import thick_axis
 from monai_weaksup.plan.schedule import SELF_TRAINING
 
 DEFAULT_MINUTES = 10
 _VOXELS_ACROSS_SMALLEST = 12  # Coarser voxels must leave this many along the smallest class's strokes.
 _SMALLEST_FEATURE_MAP = 4
+_MOST_REFINEMENT = 10  # A stated spacing that is finer than the scans' by more is in the wrong unit.
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def make_plan(
     source: Plan | None = None,
     teacher: Plan | None = None,
 ) -> Plan:
-    """Derive the spacing, normalisation, patch and U-Net from the data.
+    """Derive the spacing, normalisation, patch and network from the data, where its file leaves them open.
 
     Args:
         dataset: The data set.
@@ -80,30 +85,35 @@ def make_plan(
         teacher: The plan of a model to learn from.
 
     Raises:
-        InputError: No case is annotated, a file is unusable, or one of those models does not suit the data.
+        InputError: No case is annotated, a file is unusable, or one of those models or a choice in the
+            dataset file does not suit the data.
     """
     device = torch.device(device)
     capacity = capacity or Capacity.of(device)
-    facts = measure_dataset(dataset)
-    spacing = _choose_spacing(facts, capacity)
-    shape = np.maximum(facts.extent_mm / spacing, 1)
-    patch = _choose_patch(shape, spacing, capacity.patch_voxels)
+    facts, choices = measure_dataset(dataset), dataset.choices
+    axes, spacing = _choose_grid(facts, capacity, choices)
+    if choices.patch:
+        patch = np.array(choices.patch.along(axes))
+    else:
+        extent_mm = facts.extent_mm[[facts.axes.index(axis) for axis in axes]]
+        patch = _choose_patch(np.maximum(extent_mm / spacing, 1), spacing, capacity.patch_voxels)
     kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
     network = unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)]))
-    patch = np.array(network.round_size(patch, np.rint))
+    # Another network rounds the patch to its own sizes.
+    patch = np.rint(patch).astype(int) if choices.network else np.array(network.round_size(patch, np.rint))
     methods = dataset.methods.names(usable_cases(dataset), has_teacher=teacher is not None)
     patches = int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8))
     plan = Plan(
         classes=LabelSpace(dataset.classes.names, dataset.classes.values),
         preprocessing=Preprocessing(
-            channels=facts.normalisation,
+            channels=facts.channels,
             channel_endings=list(dataset.channels) or None,
-            axes=facts.axes,
-            spacing=stored_spacing(spacing),
+            axes=axes,
+            spacing=rounded(spacing, digits=5),
         ),
         network=network,
         schedule=TrainingSchedule(
-            patch_size=patch.astype(int).tolist(),
+            patch_size=patch.tolist(),
             batch_size=patches // 2 if SELF_TRAINING.intersection(methods) else patches,
             steps=steps,
             seed=seed,
@@ -112,7 +122,51 @@ def make_plan(
         ),
         volume_priors=dataset.volume_priors,
     )
-    return inherit_plan(plan, source=source, teacher=teacher)
+    plan = inherit_plan(plan, source=source, teacher=teacher, network=choices.network)
+    if teacher is None:  # A teacher sees the same patches, so they must be prepared as it knows them.
+        plan = _prepared_as_chosen(plan, choices)
+    _warn_of_unmet(choices, plan)
+    return plan
+
+
+def _prepared_as_chosen(plan: Plan, choices: PlanChoices) -> Plan:
+    if choices.spacing:
+        plan = plan.with_preprocessing(spacing=choices.spacing.along(plan.preprocessing.axes))
+    if choices.window:
+        channels = plan.preprocessing.channels
+        if not any(channel.window for channel in channels):
+            raise InputError("'window' is for CT, but no channel seems to be one. Is 'modality: ct' missing?")
+        channels = [replace(each, window=choices.window) if each.window else each for each in channels]
+        plan = plan.with_preprocessing(channels=channels)
+    return plan
+
+
+def _warn_of_unmet(choices: PlanChoices, plan: Plan) -> None:
+    if _prepared_as_chosen(plan, choices) != plan:
+        warnings.warn("Scans are prepared as for the teacher, not by 'spacing' and 'window'.", stacklevel=3)
+    axes, patch = plan.preprocessing.axes, list(plan.schedule.patch_size)
+    if choices.patch and choices.patch.along(axes) != patch:
+        sides = ", ".join(f"{AXIS_NAMES[axis]}: {side}" for axis, side in zip(axes, patch, strict=True))
+        warnings.warn(f"'patch' becomes {{{sides}}}, to fit the network.", stacklevel=3)
+
+
+def _choose_grid(
+    facts: DatasetStatistics, capacity: Capacity, choices: PlanChoices
+) -> tuple[str, np.ndarray]:
+    """Return the axes, with any thick slices first, and the spacing along them."""
+    if not choices.spacing:
+        return facts.axes, _choose_spacing(facts, capacity)
+    spacing = choices.spacing.along(facts.axes)
+    if min(spacing) * _MOST_REFINEMENT < facts.spacing.min():
+        raise InputError(f"'spacing' is in mm, and the scans have no voxels under {facts.spacing.min():.3g}.")
+    thick = thick_axis(spacing)
+    if thick and thick_axis(facts.spacing) == 0:
+        raise InputError(
+            f"'spacing' is coarsest along {AXIS_NAMES[facts.axes[thick]]}, but the scans' thick slices are "
+            f"stacked along {AXIS_NAMES[facts.axes[0]]}."
+        )
+    axes = facts.axes if thick is None else THICK_FIRST[facts.axes[thick]]
+    return axes, np.array(choices.spacing.along(axes))
 
 
 def _choose_spacing(facts: DatasetStatistics, capacity: Capacity) -> np.ndarray:
@@ -130,7 +184,7 @@ def _choose_patch(shape: np.ndarray, spacing: np.ndarray, voxels: float) -> np.n
     """Shrink the typical scan towards a cube in mm, until it has at most `voxels`."""
     patch = shape.copy()
     while patch.prod() > voxels * 1.001:
-        patch[np.argmax(patch * spacing * (patch > 1))] *= 0.99
+        patch[np.argmax(np.where(patch > 1, patch * spacing, 0))] *= 0.99
     return patch
 
 
@@ -146,5 +200,5 @@ def _choose_levels(
         pooled = fine & long
         if len(strides) >= 3 and (len(strides) == most_levels or pooled.sum() < 2):  # DynUNet needs three.
             return kernel_sizes, strides
-        strides.append((pooled + 1).tolist())
+        strides.append(np.where(pooled, 2, 1).tolist())
         patch, spacing = patch / strides[-1], spacing * strides[-1]

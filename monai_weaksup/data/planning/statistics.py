@@ -17,20 +17,22 @@ from monai_weaksup.data.dataset.load import DatasetSpec
 from monai_weaksup.data.grids import find_structures
 from monai_weaksup.data.preprocessing.hounsfield import has_air, has_negatives, why_not_hounsfield
 from monai_weaksup.data.preprocessing.intensity import normalise, sample_intensities
-from monai_weaksup.data.preprocessing.layout import orient, slice_spacing
+from monai_weaksup.data.preprocessing.layout import orient
 from monai_weaksup.data.propagation.propagate import propagate_supervision
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, read_grid
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import Channel, LabelSpace
-from monai_weaksup.plan.preprocessing import default_channel_names, is_thick
+from monai_weaksup.plan.preprocessing import default_channel_names, slice_spacing, thick_axis
 
 _CASES_READ = 8
 _CASES_PER_CLASS = 3
 _EVENLY = np.linspace(0, 1, 1000)
-_MINORITY = 0.25  # At least this share of a CT set shows air, and at most this is in other units.
+_IN_AIR = 0.25  # At least this share of a CT set shows air.
 _NARROWEST_WINDOW_HU = 400
-_THICK_FIRST = {"S": "SRA", "A": "ASR", "R": "RAS"}
+
+THICK_FIRST = {"S": "SRA", "A": "ASR", "R": "RAS"}
+"""The right-handed axes that start with each direction."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,14 @@ class DatasetStatistics:
         axes: The world direction of the axes below, with any thick slices first.
         spacing: The median voxel size in mm.
         extent_mm: The median field of view.
-        normalisation: What each image channel holds, and how to scale it.
+        channels: What each image channel holds, and how to scale it.
         smallest_mm: How long the annotated structures, or strokes, of the smallest class usually are.
     """
 
     axes: str
     spacing: np.ndarray
     extent_mm: np.ndarray
-    normalisation: list[Channel]
+    channels: list[Channel]
     smallest_mm: float
 
 
@@ -71,7 +73,9 @@ def measure_dataset(dataset: DatasetSpec) -> DatasetStatistics:
     grids = [read_grid(case.image) for case in cases]
     axes, _ = Counter(map(_thick_axes, grids)).most_common(1)[0]
     orders = [list(orient(grid, axes or "RAS", thick_first=axes is not None)[0]) for grid in grids]
-    spacings = np.array([slice_spacing(grid)[order] for grid, order in zip(grids, orders, strict=True)])
+    spacings = np.array(
+        [slice_spacing(grid.spacing, grid.shape)[order] for grid, order in zip(grids, orders, strict=True)]
+    )
     shapes = np.array([np.take(grid.shape, order) for grid, order in zip(grids, orders, strict=True)])
 
     chosen = _choose_cases(cases, dataset.classes)
@@ -82,17 +86,15 @@ def measure_dataset(dataset: DatasetSpec) -> DatasetStatistics:
         axes=axes or "RAS",
         spacing=np.median(spacings, axis=0),
         extent_mm=np.median(spacings * shapes, axis=0),
-        normalisation=_choose_scales(dataset, samples),
+        channels=_describe_channels(dataset, samples),
         smallest_mm=_smallest_mm([length for sample in samples for length in sample.lengths_mm]),
     )
 
 
 def _thick_axes(grid: Grid) -> str | None:
     """Return right-handed axes that start across the scan's slices, if they are thick."""
-    spacing = slice_spacing(grid)
-    if not is_thick(np.sort(spacing)[::-1]):
-        return None
-    return _THICK_FIRST[aff2axcodes(grid.affine, labels=("RR", "AA", "SS"))[spacing.argmax()]]
+    axis = thick_axis(grid.spacing, grid.shape)
+    return None if axis is None else THICK_FIRST[aff2axcodes(grid.affine, labels=("RR", "AA", "SS"))[axis]]
 
 
 def _choose_cases(cases: Sequence[Case], classes: LabelSpace) -> list[Case]:
@@ -113,22 +115,26 @@ def _choose_cases(cases: Sequence[Case], classes: LabelSpace) -> list[Case]:
 
 
 def _classes_in(case: Case, classes: LabelSpace) -> set[int]:
-    hints = read_supervision(case, classes, read_grid(case.image))
-    return {*np.flatnonzero(hints.marked).tolist(), *_hinted(hints)}
+    supervision = read_supervision(case, classes, read_grid(case.image))
+    return {*np.flatnonzero(supervision.marked).tolist(), *_located_classes(supervision)}
 
 
-def _hinted(hints: Supervision) -> set[int]:
+def _located_classes(supervision: Supervision) -> set[int]:
     """Return the classes that have a box, or a bound which says that they are there."""
-    bounds = (bound for bound in hints.bounds if bound.descriptor != "volume" or bound.low > 0)
-    return {box.channel for box in hints.boxes} | {bound.channel for bound in bounds}
+    bounds = (bound for bound in supervision.bounds if bound.descriptor != "volume" or bound.low > 0)
+    return {box.channel for box in supervision.boxes} | {bound.channel for bound in bounds}
 
 
 def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
     image = read_case_image(case)
-    hints = read_supervision(case, classes, image.grid)
-    labels = hints.annotation.clip(min=0)
-    if any(not (hints.marked[0] and hints.marked[k]) for k in _hinted(hints)):  # Strokes do not show it.
-        labels = propagate_supervision(normalise(torch.as_tensor(image.data), None).numpy(), hints).completed
+    supervision = read_supervision(case, classes, image.grid)
+    labels = supervision.annotation.clip(min=0)
+    if any(
+        not (supervision.marked[0] and supervision.marked[k]) for k in _located_classes(supervision)
+    ):  # Strokes do not show it.
+        labels = propagate_supervision(
+            normalise(torch.as_tensor(image.data), None).numpy(), supervision
+        ).dense
     values, channels = image.data[:, labels > 0], labels[labels > 0]
     return _Sample(
         voxels=[sample_intensities(channel).copy() for channel in image.data],
@@ -142,7 +148,7 @@ def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
     )
 
 
-def _choose_scales(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[Channel]:
+def _describe_channels(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[Channel]:
     """Give CT a window, and leave every other channel to be standardised."""
     count = len(samples[0].voxels)
     samples = [sample for sample in samples if len(sample.voxels) == count]  # The audit names the others.
@@ -151,27 +157,26 @@ def _choose_scales(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[Cha
         raise InputError(
             f"{dataset.path}: 'modality' lists {len(declared)} channels, but the scans have {count}."
         )
-    scales = []
+    channels = []
     for index, name in enumerate(_channel_names(dataset, count)):
         voxels = [sample.voxels[index] for sample in samples]
-        share_in_air = np.mean([has_air(values) for values in voxels])
-        share_unfit = np.mean([why_not_hounsfield(values) is not None for values in voxels])
-        looks_like_ct = share_in_air >= _MINORITY and share_unfit <= _MINORITY
+        is_hounsfield = np.mean([why_not_hounsfield(values) is None for values in voxels]) > 0.5
+        looks_like_ct = is_hounsfield and np.mean([has_air(values) for values in voxels]) >= _IN_AIR
         modality = declared[index % len(declared)] or ("ct" if looks_like_ct else "mr")
         window, hounsfield = None, None
         if modality == "ct":
             window = _ct_window(samples, index)
-            if share_unfit <= _MINORITY:
+            if is_hounsfield:  # In most scans. The audit names the others.
                 hounsfield = True
         elif not any(map(has_negatives, voxels)):  # A map of differences or scores can pass for CT.
             hounsfield = False
-        scales.append(Channel(name=name, modality=modality, window=window, hounsfield=hounsfield))
-    if len(declared) < count and declared[0] == "ct" and any(scale.hounsfield for scale in scales):
+        channels.append(Channel(name=name, modality=modality, window=window, hounsfield=hounsfield))
+    if len(declared) < count and declared[0] == "ct" and any(each.hounsfield for each in channels):
         # One `ct` for a scan such as PET/CT does not mean the channel that cannot be CT.
         return [
-            scale if scale.hounsfield else replace(scale, modality="other", window=None) for scale in scales
+            each if each.hounsfield else replace(each, modality="other", window=None) for each in channels
         ]
-    return scales
+    return channels
 
 
 def _channel_names(dataset: DatasetSpec, count: int) -> list[str]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
-from operator import attrgetter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from monai_weaksup.data.class_names import name_key
+from monai_weaksup.data.planning.network import as_stored, with_network
 from monai_weaksup.errors import InputError
-from monai_weaksup.plan import Channel, Plan
-from monai_weaksup.plan.network import unet_spec
+from monai_weaksup.plan import Channel, Plan, Preprocessing
 from monai_weaksup.plan.schedule import SELF_TRAINING
 
 _NEAR_SPACING = 1.5  # Within this factor, the source's voxels suit the new scans too.
@@ -21,56 +21,48 @@ _FEWEST_FILTERS = 8
 _NUMBER = re.compile(r"(channel)?\d+")
 
 
-def inherit_plan(plan: Plan, *, source: Plan | None = None, teacher: Plan | None = None) -> Plan:
-    """Fit a data set's own plan to a model to fine-tune, to a model to learn from, or to both.
+def inherit_plan(
+    plan: Plan,
+    *,
+    source: Plan | None = None,
+    teacher: Plan | None = None,
+    network: Mapping[str, Any] | None = None,
+) -> Plan:
+    """Fit a data set's own plan to a model to fine-tune, to a model to learn from, and to a chosen network.
 
-    The network is the source's, or else the teacher's at half the width. Scans are prepared as for the
-    teacher, which sees the same patches. Without one they are prepared as for the source, as far as that
-    suits them. Image channels are matched by name.
+    The network is the source's, or else the one whose config is given, or else the teacher's with half its
+    `filters`. Scans are prepared as for the teacher, which sees the same patches. Without one they are
+    prepared as for the source, as far as that suits them. Image channels are matched by name.
 
     Raises:
-        InputError: A model takes other image channels, or the teacher has another modality or lacks a class.
+        InputError: A model takes other image channels, the teacher has another modality or lacks a class, or
+            the networks do not go together.
     """
-    if (model := teacher or source) is None:
-        return plan
-    role = "teacher" if teacher else "model to start from"
-    order = match_channels(model, plan.preprocessing.channels, role)
-    if (
-        source
-        and teacher
-        and match_channels(source, plan.preprocessing.channels, "model to start from") != order
-    ):
-        raise InputError(
-            f"The teacher takes the channels {', '.join(teacher.preprocessing.channel_names)}, but the "
-            f"model to start from takes {', '.join(source.preprocessing.channel_names)}. "
-            "Both see the same patches, so leave one of them out."
-        )
-    plan = plan.with_preprocessing(channel_order=order)
-    new = [
-        name for name, row in zip(plan.classes.names, channels_in(model, plan), strict=True) if row is None
-    ]
-    pairs = zip(model.preprocessing.network_channels, plan.preprocessing.network_channels, strict=True)
-    is_alike = all((theirs.window is None) == (ours.window is None) for theirs, ours in pairs)
-    if teacher and new:
-        raise InputError(f"The teacher has no class '{new[0]}'. It has {', '.join(teacher.classes.names)}.")
-    if teacher and not is_alike:
-        raise InputError("Of the teacher's scans and these, only one kind is CT. Is 'modality' set right?")
-    if not new:
-        plan = with_windows_of(model, plan)
-    plan = _on_grid_of(model, plan, always=teacher is not None)
-    shape = source or model
-    divisor = np.lcm(shape.network.divisor, model.network.divisor)
-    # Batch norm needs more than one voxel at the lowest level.
-    patch = np.maximum(np.rint(np.divide(plan.schedule.patch_size, divisor)), [1, 1, 2]) * divisor
-    network, methods = shape.network, list(plan.schedule.methods)
+    plan = _prepared_as_for(plan, source, teacher)
     if source:
-        methods.insert(0, "fine_tuning")
-    else:
-        filters = [max(width // 2, _FEWEST_FILTERS) for width in network.arguments["filters"]]
-        network = unet_spec(network.arguments["kernel_size"], network.arguments["strides"], filters)
-    return replace(plan, network=network).with_schedule(
-        patch_size=patch.astype(int).tolist(), methods=methods
-    )
+        own = {"_target_": source.network.short_name, **as_stored(source.network.arguments)}
+        if network and own | dict(network) != own:
+            raise InputError(f"'network' is not the {own['_target_']} of the model to start from. Remove it.")
+        plan = replace(plan, network=source.network)
+        plan = plan.with_schedule(methods=["fine_tuning", *plan.schedule.methods])
+    elif network:
+        plan = with_network(plan, network)
+    elif teacher:
+        plan = replace(plan, network=teacher.network)
+        if filters := teacher.network.arguments.get("filters"):
+            halved = [max(width // 2, _FEWEST_FILTERS) for width in filters]
+            config = {"_target_": teacher.network.name, **teacher.network.arguments, "filters": halved}
+            plan = with_network(plan, config)
+    patch = plan.schedule.patch_size
+    if teacher:  # It sees the same patches.
+        both = replace(
+            teacher.network, divisor=np.lcm(teacher.network.divisor, plan.network.divisor).tolist()
+        )
+        patch = both.round_size(patch, np.rint)
+    patch = plan.network.round_size(patch, np.rint)
+    if teacher and teacher.network.round_size(patch) != patch:
+        raise InputError(f"The teacher cannot take the patch {patch} of the network. Set another 'patch'.")
+    return plan.with_schedule(patch_size=patch)
 
 
 def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | None = None) -> None:
@@ -79,27 +71,55 @@ def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | No
         raise InputError("This bundle's network was not planned for fine-tuning. Use `weaksup train --from`.")
     if teacher and SELF_TRAINING.isdisjoint(plan.schedule.methods):
         raise InputError("This bundle was not planned to have a teacher. Use `weaksup train --teacher`.")
-    fitted = inherit_plan(plan, source=source, teacher=teacher)
-    for model, option, keys in (
-        (source, "--from", ("network.arguments", "preprocessing.channel_order")),
-        (
-            teacher,
-            "--teacher",
-            (
-                *(f"preprocessing.{key}" for key in ("axes", "spacing", "channels", "channel_order")),
-                "schedule.patch_size",
-            ),
-        ),
-    ):
-        for key in keys if model else ():
-            if not np.array_equal(own := attrgetter(key)(plan), needed := attrgetter(key)(fitted)):
-                raise InputError(
-                    f"This bundle was planned for another model: its {key} is {own}, but this one needs "
-                    f"{needed}. Use `weaksup train {option}`."
-                )
+    fitted, patch = _prepared_as_for(plan, source, teacher).preprocessing, plan.schedule.patch_size
+    own = {
+        "network": plan.network.name,
+        **plan.network.arguments,
+        **asdict(plan.preprocessing),
+        "patch": patch,
+    }
+    if source:
+        needed = {"network": source.network.name, **source.network.arguments}
+        _require_same(own, needed | {"channel_order": fitted.channel_order}, "--from")
+    if teacher:
+        _require_same(own, asdict(fitted) | {"patch": teacher.network.round_size(patch)}, "--teacher")
 
 
-def match_channels(model: Plan, scales: Sequence[Channel], role: str) -> list[int]:
+def _require_same(own: Mapping[str, Any], needed: Mapping[str, Any], option: str) -> None:
+    for key, value in needed.items():
+        if as_stored(own.get(key)) != as_stored(value):
+            raise InputError(
+                f"This bundle was planned for another model: its {key} is {own.get(key)}, but this one needs "
+                f"{value}. Use `weaksup train {option}`."
+            )
+
+
+def _prepared_as_for(plan: Plan, source: Plan | None, teacher: Plan | None) -> Plan:
+    """Take the order of channels, the windows and the grid from the teacher, or else from the source."""
+    if (model := teacher or source) is None:
+        return plan
+    channels = plan.preprocessing.channels
+    order = match_channels(model, channels, "teacher" if teacher else "model to start from")
+    if source and teacher and match_channels(source, channels, "model to start from") != order:
+        raise InputError(
+            f"The teacher takes the channels {', '.join(teacher.preprocessing.channel_names)}, but the "
+            f"model to start from takes {', '.join(source.preprocessing.channel_names)}. "
+            "Both see the same patches, so leave one of them out."
+        )
+    plan = plan.with_preprocessing(channel_order=order)
+    shared = zip(plan.classes.names, channels_in(model, plan), strict=True)
+    new = [name for name, channel in shared if channel is None]
+    if teacher and new:
+        raise InputError(f"The teacher has no class '{new[0]}'. It has {', '.join(teacher.classes.names)}.")
+    pairs = zip(model.preprocessing.network_channels, plan.preprocessing.network_channels, strict=True)
+    if teacher and any((theirs.window is None) != (ours.window is None) for theirs, ours in pairs):
+        raise InputError("Of the teacher's scans and these, only one kind is CT. Is 'modality' set right?")
+    if not new:
+        plan = with_windows_of(model, plan)
+    return _on_grid_of(model.preprocessing, plan, always=teacher is not None)
+
+
+def match_channels(model: Plan, channels: Sequence[Channel], role: str) -> list[int]:
     """Return the scans' image channel for each that a model's network takes.
 
     Channels of the same name are paired, and the rest in their order. Names that differ get a warning, since
@@ -107,30 +127,22 @@ def match_channels(model: Plan, scales: Sequence[Channel], role: str) -> list[in
 
     Args:
         model: The model's plan.
-        scales: The scans' channels.
+        channels: The scans' channels.
         role: What messages call the model, such as `"teacher"`.
 
     Raises:
         InputError: The number of channels differs, or the teacher's have other names.
     """
-    if len(model.preprocessing.channels) != len(scales):
-        raise InputError(
-            f"The {role} takes {len(model.preprocessing.channels)} image channels, "
-            f"but the scans have {len(scales)}."
-        )
-    names = [scale.name for scale in scales]
-    ours, theirs = (
-        [_channel_key(name) for name in side] for side in (names, model.preprocessing.channel_names)
-    )
+    names, taken = [channel.name for channel in channels], model.preprocessing.channel_names
+    if len(taken) != len(names):
+        raise InputError(f"The {role} takes {len(taken)} image channels, but the scans have {len(names)}.")
+    ours, theirs = list(map(_channel_key, names)), list(map(_channel_key, taken))
     if len(set(ours)) < len(ours) or len(set(theirs)) < len(theirs):  # They differ only in their spelling.
-        ours, theirs = names, model.preprocessing.channel_names
+        ours, theirs = names, taken
     if set(ours) != set(theirs):
         if _are_numbers(ours) or _are_numbers(theirs):  # Only their place in a scan can be compared.
             return list(model.preprocessing.channel_order)
-        mismatch = (
-            f"The {role} takes the channels {', '.join(model.preprocessing.channel_names)}, but the "
-            f"scans have {', '.join(names)}."
-        )
+        mismatch = f"The {role} takes the channels {', '.join(taken)}, but the scans have {', '.join(names)}."
         if role == "teacher":
             raise InputError(f"{mismatch} If they are the same, give them the teacher's names.")
         warnings.warn(f"{mismatch} Those with other names are paired in this order.", stacklevel=2)
@@ -140,13 +152,13 @@ def match_channels(model: Plan, scales: Sequence[Channel], role: str) -> list[in
 
 def with_windows_of(model: Plan, plan: Plan) -> Plan:
     """Give each of a plan's windowed channels the window that a model has for it, if it has one."""
-    scales = list(plan.preprocessing.channels)
+    channels = list(plan.preprocessing.channels)
     for index, theirs in zip(
         plan.preprocessing.channel_order, model.preprocessing.network_channels, strict=True
     ):
-        if scales[index].window and theirs.window:
-            scales[index] = replace(scales[index], window=theirs.window)
-    return plan.with_preprocessing(channels=scales)
+        if channels[index].window and theirs.window:
+            channels[index] = replace(channels[index], window=theirs.window)
+    return plan.with_preprocessing(channels=channels)
 
 
 def channels_in(other: Plan, plan: Plan) -> list[int | None]:
@@ -163,24 +175,18 @@ def _are_numbers(keys: Sequence[str]) -> bool:
     return all(map(_NUMBER.fullmatch, keys))
 
 
-def _on_grid_of(model: Plan, plan: Plan, *, always: bool) -> Plan:
+def _on_grid_of(theirs: Preprocessing, plan: Plan, *, always: bool) -> Plan:
     """Take a model's spacing if it is near the plan's or `always`, and its axes where slices allow."""
+    ours = plan.preprocessing
     # Thick slices come first in both, whichever way they were cut.
-    axes = (
-        plan.preprocessing.axes
-        if plan.preprocessing.thick_slices and model.preprocessing.thick_slices
-        else model.preprocessing.axes
-    )
-    order = [plan.preprocessing.axes.index(axis) for axis in axes]
-    spacing, patch = np.take(plan.preprocessing.spacing, order), np.take(plan.schedule.patch_size, order)
-    if always or np.abs(np.log(spacing / model.preprocessing.spacing)).max() < np.log(_NEAR_SPACING):
-        # As many coarser voxels would reach beyond the scans.
-        spacing, patch = (
-            np.array(model.preprocessing.spacing),
-            np.ceil(patch * np.minimum(spacing / model.preprocessing.spacing, 1)),
-        )
-    elif plan.preprocessing.thick_slices:
+    axes = ours.axes if ours.thick_slices and theirs.thick_slices else theirs.axes
+    order = [ours.axes.index(axis) for axis in axes]
+    spacing, patch = np.take(ours.spacing, order), np.take(plan.schedule.patch_size, order)
+    ratio = spacing / theirs.spacing
+    if always or np.abs(np.log(ratio)).max() < np.log(_NEAR_SPACING):
+        spacing = np.array(theirs.spacing)
+        patch = np.ceil(patch * np.minimum(ratio, 1))  # As many coarser voxels would reach beyond the scans.
+    elif ours.thick_slices:
         return plan
-    return plan.with_preprocessing(axes=axes, spacing=spacing.tolist()).with_schedule(
-        patch_size=patch.astype(int).tolist()
-    )
+    plan = plan.with_preprocessing(axes=axes, spacing=spacing.tolist())
+    return plan.with_schedule(patch_size=patch.astype(int).tolist())

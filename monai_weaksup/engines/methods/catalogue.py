@@ -118,7 +118,7 @@ def follow_recipe(
     recipe: Recipe, network: nn.Module, plan: Plan, model: Ancestor | None = None
 ) -> SelfTraining:
     """Put a recipe together. The teacher is a frozen `model`, or else follows `network`."""
-    start = PRETRAINING_SHARE * any(name in _PRETRAINING for name in plan.schedule.methods)
+    start = PRETRAINING_SHARE if _PRETRAINING.keys() & plan.schedule.methods else 0.0
     if model:
         channels = [channel or 0 for channel in channels_in(model.plan, plan)]
         teacher = Teacher(model.network, plan, memory=1, channels=channels, zooms=recipe.zooms)

@@ -63,7 +63,7 @@ class SuspectList(TrainingMethod):
     def score(self, context: Context, batch: Batch, rest: Callable[[Context], Scores]) -> Scores:
         if context.progress < _WARM_UP or context.target is None:
             return rest(context)
-        predicted = context.logits.detach().max(1, keepdim=True).indices  # Far faster than `argmax` on a CPU.
+        predicted = self._batches.plan.classes.most_likely(context.logits.detach(), axis=1)[:, None]
         counts = _count(context.target, predicted, self.tally.shape[1])
         if context.undrawn is not None:  # Finding an organ that nobody drew is no disagreement.
             counts = counts.masked_fill(context.undrawn[..., None], 0)

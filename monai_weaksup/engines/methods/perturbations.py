@@ -31,7 +31,7 @@ _KNOTS = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 3, indexing="ij"))
 class CopyPaste:
     """Show an annotated patch inside a random box and an unannotated one outside it, or the reverse.
 
-    The true labels then continue into the guessed ones, which keeps those from eroding (Bai et al. 2023).
+    The true labels then continue into the pseudo-labels, which keeps those from eroding (Bai et al. 2023).
 
     Attributes:
         side: The box's side, as a share of the patch's.
@@ -94,7 +94,8 @@ class Deformation:
         half = np.maximum(np.array(layers.shape[2:]) - 1, 1) / 2
         poses = np.stack([random_pose(rng, self.plan) * half / half[:, None] for _ in range(len(layers))])
         bends = rng.normal(0, 2 * self.bend, (len(layers), *_KNOTS.shape))
-        bends[:, 0] *= not self.plan.preprocessing.thick_slices
+        if self.plan.preprocessing.thick_slices:
+            bends[:, 0] = 0
         return _resample(layers, np.einsum("bij,j...->bi...", poses, _KNOTS) + bends)
 
 

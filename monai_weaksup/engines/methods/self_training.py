@@ -85,9 +85,9 @@ class SelfTraining(TrainingMethod):
         if "pseudo_labels" not in batch:
             return rest(context)
         target, counts = batch["pseudo_labels"]
-        annotated, guessed = context.logits.split([len(context.logits) - len(target), len(target)])
+        annotated, unannotated = context.logits.split([len(context.logits) - len(target), len(target)])
         total, values = rest(replace(context, logits=annotated))
-        loss, own = self.objective(Context(guessed, target=target, progress=context.progress))
+        loss, own = self.objective(Context(unannotated, target=target, progress=context.progress))
         own |= {f"pseudo-labels/{name}": n for name, n in zip(self.plan.classes.names, counts, strict=True)}
         return total + self.weight(context.progress) * loss, values | own
 

@@ -57,7 +57,8 @@ class Teacher(nn.Module):
     def _predict(self, images: Tensor) -> Tensor:
         with autocast(images.device, self.plan.schedule.precision):
             logits = self.network(channels_last(images))
-        probabilities = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True).softmax(1)
+        logits = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        probabilities = self.plan.classes.activate(logits, axis=1)
         if self.channels is None:
             return probabilities
         foreground = torch.stack([probabilities[:, channel] for channel in self.channels[1:]], 1)

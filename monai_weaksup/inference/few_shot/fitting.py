@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 import torch
@@ -9,6 +10,7 @@ from scipy.cluster.vq import kmeans2
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_weaksup.data.plausible import plausible_range
 from monai_weaksup.inference.few_shot.network import BACKGROUND_PROTOTYPES, CENTROIDS, PrototypeNetwork
 from monai_weaksup.inference.few_shot.support import Support
 
@@ -73,8 +75,8 @@ def _means(points: Tensor, groups: Tensor, weights: Tensor, count: int) -> tuple
 
 def _usual_range(volumes: Tensor) -> Tensor:
     """Return one geometric deviation around the geometric mean of the volumes, or from 0 if one is 0."""
-    logarithms = volumes[volumes > 0].log()
-    if not len(logarithms):
+    found = volumes[volumes > 0].numpy()
+    if not len(found):
         return torch.tensor([0, torch.inf])
-    low, high = (logarithms.mean() + torch.tensor([-1, 1]) * logarithms.std(correction=0)).exp()
-    return torch.stack([low * (volumes != 0).all(), high])
+    low, high = plausible_range(found, math.sqrt(1 - 1 / len(found))).tolist()  # That of these scans alone.
+    return torch.tensor([0 if (volumes == 0).any() else low, high])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from monai_weaksup.inference.few_shot.network import BACKGROUND_PROTOTYPES, PrototypeNetwork
+from monai_weaksup.plan import LabelSpace
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class LookAlikes:
 
     def suppress(self, logits: Tensor, network: PrototypeNetwork) -> Tensor:
         """Lower the mixture's logits `(1, K, X, Y, Z)`, in place, for each class that found a look-alike."""
-        labels = logits[0].max(0).indices
+        labels = LabelSpace.most_likely(logits[0], axis=0)
         prototypes = network.classify(network.prototypes[BACKGROUND_PROTOTYPES:])
         for channel, prototype in enumerate(prototypes, start=1):
             usual = float(prototype[channel] - prototype[0])

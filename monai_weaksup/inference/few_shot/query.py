@@ -41,7 +41,9 @@ class Query(Features):
 
     def expecting(self, logits: Tensor) -> Query:
         """Return this scan with no least volume for the classes of which `logits` show only traces."""
-        found = _contested(logits).argmax(0).bincount(minlength=logits.shape[1])[1:]
+        found = self.plan.classes.most_likely(_contested(logits), axis=0).bincount(minlength=logits.shape[1])[
+            1:
+        ]
         least = self.usual_voxels[:, 0]
         return replace(self, expected=found.to(least) >= _TRACE * least)
 
@@ -61,7 +63,8 @@ class Query(Features):
     def expected_shares(self) -> Tensor:
         """The mixture's share of the scan per foreground class, put into its usual range, `(K - 1,)`."""
         low, high = (self.usual_voxels / self.image[0, 0].numel()).T
-        return self.network.classify(self.embedded).softmax(1).mean(0)[1:].clamp(low, high).clamp(max=1)
+        probabilities = self.plan.classes.activate(self.network.classify(self.embedded), axis=1)
+        return probabilities.mean(0)[1:].clamp(low, high).clamp(max=1)
 
     @property
     def support(self) -> tuple[Tensor, Tensor]:
@@ -78,7 +81,7 @@ class Query(Features):
     def usual_voxels(self) -> Tensor:
         """The usual range of each foreground class's volume, in this scan's voxels, `(K - 1, 2)`."""
         voxels = self.network.volume_ml * 1000 / float(np.prod(self.spacing))
-        voxels[:, 0] *= self.expected
+        voxels[~torch.as_tensor(self.expected).expand(len(voxels)), 0] = 0
         return voxels
 
     def unit_logits(self, head: Head) -> Tensor:
@@ -133,7 +136,7 @@ class Query(Features):
         scores = _contested(logits)
         (low, high), shift = self.usual_voxels.to(scores).T, scores.new_zeros(len(scores))
         for _ in range(_SHIFT_STEPS):
-            voxels = (scores + shift[:, None]).softmax(0)[1:].sum(1).clamp(min=1e-6)
+            voxels = self.plan.classes.activate(scores + shift[:, None], axis=0)[1:].sum(1).clamp(min=1e-6)
             shift[1:] = (shift[1:] + (voxels.clamp(low, high) / voxels).log()).clamp(
                 -_MOST_SHIFT, _MOST_SHIFT
             )

@@ -113,7 +113,7 @@ def _vary(scan: Scan, points: np.ndarray, view: View, rng: np.random.Generator) 
     """Return a view of the scan, and where the points lie in it. Moving points resamples no label."""
     centre = (np.array(scan.image.shape[2:]) - 1) / 2
     move = np.rint(rng.uniform(-_MOVE, _MOVE, 3) * min(scan.spacing) / scan.spacing).astype(int)
-    move *= np.abs(move) <= centre
+    move[np.abs(move) > centre] = 0
     image = F.pad(view.apply(scan.image), np.column_stack([move, -move])[::-1].ravel().tolist())
     image = image * rng.uniform(1 - _GAIN, 1 + _GAIN) + rng.normal(0, _BIAS)
     return image, ((points - centre) @ view.inverse.matrix.T + centre + move).round(6)
