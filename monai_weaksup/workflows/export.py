@@ -48,11 +48,8 @@ def export(model: Path | str, *, out: Path | str, overwrite: bool = False) -> fl
             raise InputError(f"{problem}, which ONNX cannot hold. Export it as .zip or .ts.")
         if write is exports.write_torchscript:
             warnings.warn(f"{problem}. Only the inferer of the config in {out} applies them.", stacklevel=2)
-    # No writer sees this shape, so a file that is tied to one size fails the check.
-    shape = [count * side for count, side in zip((1, 3, 4), loaded.plan.network.divisor, strict=True)]
-    images = torch.randn(
-        1, len(loaded.plan.preprocessing.channels), *shape, generator=torch.Generator().manual_seed(0)
-    )
+    # No writer sees this shape, so a file that is needlessly tied to one size fails the check.
+    images = exports.example_images(loaded.plan, 1, (1, 3, 4))
     with output.writing() as staged, torch.no_grad():
         expected = loaded.network(images)
         write(loaded, staged)

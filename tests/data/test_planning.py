@@ -4,7 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monai_weaksup.data import Capacity, load_dataset, make_plan, planning
+from monai_weaksup.data import Capacity, load_dataset, make_plan
+from monai_weaksup.data.planning import rules
 from monai_weaksup.data.planning.statistics import DatasetStatistics
 from monai_weaksup.data.preprocessing.intensity import normalise
 from monai_weaksup.plan import Plan
@@ -27,7 +28,7 @@ def plan_for(phantoms):
             smallest_mm,
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(planning, "measure_dataset", lambda _: facts)
+            patch.setattr(rules, "measure_dataset", lambda _: facts)
             return make_plan(load_dataset(phantoms / "dense.yaml"), capacity=capacity)
 
     return plan

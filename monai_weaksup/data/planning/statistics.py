@@ -129,9 +129,8 @@ def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
     image = read_case_image(case)
     supervision = read_supervision(case, classes, image.grid)
     labels = supervision.annotation.clip(min=0)
-    if any(
-        not (supervision.marked[0] and supervision.marked[k]) for k in _located_classes(supervision)
-    ):  # Strokes do not show it.
+    marked = supervision.marked
+    if any(not (marked[0] and marked[k]) for k in _located_classes(supervision)):  # Strokes do not show it.
         labels = propagate_supervision(
             normalise(torch.as_tensor(image.data), None).numpy(), supervision
         ).dense

@@ -41,9 +41,8 @@ class Query(Features):
 
     def expecting(self, logits: Tensor) -> Query:
         """Return this scan with no least volume for the classes of which `logits` show only traces."""
-        found = self.plan.classes.most_likely(_contested(logits), axis=0).bincount(minlength=logits.shape[1])[
-            1:
-        ]
+        labels = self.plan.classes.most_likely(_contested(logits), axis=0)
+        found = labels.bincount(minlength=logits.shape[1])[1:]
         least = self.usual_voxels[:, 0]
         return replace(self, expected=found.to(least) >= _TRACE * least)
 

@@ -12,6 +12,7 @@ from monai_weaksup.inference.adaptation.views import View
 from monai_weaksup.inference.few_shot import features
 from monai_weaksup.inference.few_shot.fitting import _clusters, fit_support
 from monai_weaksup.inference.few_shot.methods import _Tsallis, mixture
+from monai_weaksup.inference.few_shot.network import BACKGROUND_PROTOTYPES
 from monai_weaksup.inference.few_shot.query import Query
 from monai_weaksup.inference.few_shot.support import Support, _vary
 from monai_weaksup.losses import Context
@@ -132,7 +133,7 @@ def test_a_find_that_is_barely_nearer_to_its_class_than_to_the_background_is_dro
     """A voxel's one feature is its intensity, and the background's prototypes are at 0."""
     network, image = make_network(), torch.tensor(slabs).float().repeat_interleave(6).expand(1, 1, 6, 6, 24)
     network.prototypes.zero_()[-2:, 0] = torch.tensor([prototype, -10])
-    network.log_shares[:-2], network.log_shares[-2:] = -np.log(network.background_prototypes), 0
+    network.log_shares[:-2], network.log_shares[-2:] = -np.log(BACKGROUND_PROTOTYPES), 0
     network.volume_ml[:] = torch.tensor([0.2, 0.7])  # From one slab to three.
     embedded = F.pad(image.movedim(1, -1), (0, network.prototypes.shape[1] - 1))
     monkeypatch.setattr(Query, "logits", lambda _, head: head(embedded).movedim(-1, 1))
