@@ -44,8 +44,8 @@ def test_a_gpu_gets_a_full_sized_3d_unet(plan_for):
 
 def test_a_cpu_coarsens_a_large_scan_only_if_its_structures_are_large(plan_for):
     organs, lesions = (plan_for((300, 512, 512), (1, 1, 1), Capacity.of_cpu(), mm) for mm in (100, 8))
-    assert min(organs.spacing) > 2.5
-    assert lesions.spacing == [1, 1, 1]
+    assert min(organs.preprocessing.spacing) > 2.5
+    assert lesions.preprocessing.spacing == [1, 1, 1]
 
 
 @given(
