@@ -54,8 +54,16 @@ def python(tmp_path_factory):
     """The interpreter of an environment that was set up offline, with awkward characters in both paths."""
     root = tmp_path_factory.mktemp("set up") / "a & $b é"
     (wheels := root / "my wheels").mkdir(parents=True)
-    real = ("errors.py", "startup.py", "worker/__init__.py", "worker/__main__.py", "worker/server.py")
+    real = (
+        "errors.py",
+        "memory.py",
+        "startup.py",
+        "worker/__init__.py",
+        "worker/__main__.py",
+        "worker/server.py",
+    )
     modules = {f"monai_weaksup/{name}": (files("monai_weaksup") / name).read_text("utf-8") for name in real}
+    modules["monai_weaksup/io.py"] = "from json import loads as load_json"
     modules["monai_weaksup/worker/actions.py"] = f"import tiny_dependency\n{ACTIONS}"
     write_wheel(wheels, "monai_weaksup", modules, "Requires-Dist: tiny_dependency\n")
     write_wheel(wheels, "tiny_dependency", {"tiny_dependency.py": ""})
