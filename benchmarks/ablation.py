@@ -76,17 +76,17 @@ def train_variants(
     plan = make_plan(dataset, steps=steps, seed=seed, capacity=Capacity.of_cpu(core_minutes=4))
     for name in names:
         bundle = folder / name
-        copy_template("constrained_unet" if name in CONSTRAINED else "scribble_unet", bundle)
+        copy_template("scribble_unet", bundle)
         write_plan(bundle, plan)
         workflow = ConfigWorkflow(
             str(bundle / "configs" / "train.json"),
             bundle_root=str(bundle),
-            dataset_spec=dataset,
-            cache_dir=str(folder / "cases"),
+            dataset_file=dataset_file,
             **{"train#handlers": [], **(VARIANTS | CONSTRAINED)[name]},
         )
         workflow.initialize()
         workflow.run()
+        workflow.finalize()
         yield name, bundle
         if name == "default":
             write_plan(bundle, replace(Model(bundle).plan, measured=Measured()))

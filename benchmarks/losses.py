@@ -38,7 +38,7 @@ from torch.profiler import ProfilerActivity, profile
 from monai_weaksup import losses
 from monai_weaksup.losses import DESCRIPTORS, Boxes, Context, Term
 from monai_weaksup.ops import LocalAffinity, potts_energy
-from monai_weaksup.ops.devices import keep_freed_memory
+from monai_weaksup.startup import keep_freed_memory
 
 Step = Callable[[], Tensor]
 Loss = Callable[[Context], Tensor]

@@ -16,24 +16,15 @@ def time_step(dataset: Path, minutes: float, clock: str) -> tuple[str, float, fl
     The terms' share runs from the network's output until the gradient arrives there.
     """
     from ignite.engine import Events
-    from monai.bundle import ConfigWorkflow
     from monai.engines import IterationEvents
 
-    from monai_weaksup.bundle.files import copy_template, write_plan
-    from monai_weaksup.bundle.quiet import silenced
-    from monai_weaksup.data import Capacity, TrainingBatches, load_dataset, make_plan
+    from monai_weaksup.bundle import TrainingRun
+    from monai_weaksup.data import Capacity, make_plan
+    from monai_weaksup.workflows.train import open_trainer
 
-    spec, root, cache = load_dataset(dataset), dataset.with_name("timed"), dataset.with_name("cache")
-    plan = make_plan(spec, steps=_WARM_UP + _TIMED, capacity=Capacity.of_cpu(2 * minutes))
-    batches = TrainingBatches(spec.cases, spec.classes, plan, cache)
-    copy_template("constrained_unet" if batches.is_constrained else "scribble_unet", root)
-    write_plan(root, plan)
-    options = {"dataset_spec": spec, "device": "cpu", "train#dataset": batches, "train#handlers": []}
-    with silenced(ConfigWorkflow.__module__):
-        config = str(root / "configs" / "train.json")
-        workflow = ConfigWorkflow(config, logging_file=False, bundle_root=root, **options)
-    workflow.initialize()
-    trainer, times = workflow.trainer, defaultdict(list)
+    run = TrainingRun(dataset.with_name("timed"), dataset)
+    plan = make_plan(run.dataset, steps=_WARM_UP + _TIMED, capacity=Capacity.of_cpu(2 * minutes))
+    trainer, times = open_trainer(run, plan, {"train#handlers": []}), defaultdict(list)
 
     def note(moment: object) -> None:
         times[moment].append(getattr(time, clock)())

@@ -4,10 +4,10 @@ Each `weaksup` command is a function of the same name here. They are imported on
 importing torch and MONAI takes seconds.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from monai_weaksup.errors import InputError
-from monai_weaksup.startup import import_quickly
 
 if TYPE_CHECKING:
     from monai_weaksup.workflows.adapt import adapt
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from monai_weaksup.workflows.simulate import simulate
     from monai_weaksup.workflows.suggest import suggest
     from monai_weaksup.workflows.train import train
+    from monai_weaksup.workflows.upgrade import upgrade
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,10 +37,11 @@ __all__ = [
     "simulate",
     "suggest",
     "train",
+    "upgrade",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_quickly(f"{__name__}.workflows.{name}"), name)
+    return getattr(import_module(f"{__name__}.workflows.{name}"), name)

@@ -1,10 +1,25 @@
-"""Importing torch and MONAI, which takes longer than most commands, as late and as fast as possible."""
+"""Tuning a process that is ours alone: the `weaksup` command, or the worker. The library never does."""
 
 from __future__ import annotations
 
+import ctypes
 import gc
+import platform
 from importlib import import_module
 from types import ModuleType
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to keep freed memory for reuse, for the rest of the process. Elsewhere do nothing.
+
+    By default it hands a step's activations back to the system, and faults them in again page by page.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def import_quickly(name: str) -> ModuleType:
@@ -12,13 +27,10 @@ def import_quickly(name: str) -> ModuleType:
 
     The libraries make a million objects that all stay alive, and it would search them over and over.
     """
-    if not gc.isenabled():  # The program manages the collector itself.
-        return import_module(name)
     gc.disable()
     try:
         return import_module(name)
     finally:
-        if not gc.get_freeze_count():  # What the program has frozen, or Python 3.12 itself, must stay so.
-            gc.freeze()
-            gc.unfreeze()  # Together they move everything to the oldest generation, without a search.
+        gc.freeze()
+        gc.unfreeze()  # Together they move everything to the oldest generation, without a search.
         gc.enable()

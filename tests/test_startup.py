@@ -1,9 +1,12 @@
 import gc
+import re
 import sys
 import weakref
+from pathlib import Path
 
 import pytest
 
+import monai_weaksup
 from monai_weaksup.startup import import_quickly
 
 
@@ -42,12 +45,10 @@ def test_a_failed_import_leaves_it_running():
     assert gc.isenabled()
 
 
-@pytest.mark.parametrize(("change", "undo"), [(gc.disable, gc.enable), (gc.freeze, gc.unfreeze)])
-def test_a_program_keeps_its_own_settings(module, change, undo):
-    change()
-    try:
-        before = gc.isenabled(), bool(gc.get_freeze_count())
-        import_quickly(module)
-        assert (gc.isenabled(), bool(gc.get_freeze_count())) == before
-    finally:
-        undo()
+def test_the_library_leaves_its_host_alone():
+    package = Path(monai_weaksup.__file__).parent
+    tuning = re.compile(r"import gc\b|mallopt|monai_weaksup\.startup")
+    files = [
+        file.relative_to(package) for file in package.rglob("*.py") if tuning.search(file.read_text("utf-8"))
+    ]
+    assert {file.parts[0] for file in files} == {"cli", "worker", "startup.py"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +14,15 @@ from torch import nn
 
 from monai_weaksup import __version__
 from monai_weaksup.bundle.card import with_adaptation
-from monai_weaksup.bundle.files import METADATA, README, copy_files, save_weights, shared_files, write_plan
+from monai_weaksup.bundle.files import (
+    METADATA,
+    README,
+    copy_files,
+    save_weights,
+    shared_files,
+    write_config,
+    write_plan,
+)
 from monai_weaksup.bundle.foreign import inference_config, is_foreign
 from monai_weaksup.bundle.model import Model
 from monai_weaksup.errors import InputError
@@ -43,7 +50,7 @@ def save_adapted(
         if is_foreign(root) and (corrections or source.plan.volume_priors):
             metadata.setdefault("required_packages_version", {})["monai_weaksup"] = __version__
             _wrap_inferer(inference_config(root), source, corrections)
-        (root / METADATA).write_text(json.dumps(metadata, indent=2) + "\n", encoding="utf-8")
+        write_config(root / METADATA, metadata)
         if not is_foreign(root):
             write_plan(root, replace(source.plan, corrections=list(corrections)))
         if record.is_adapted and (root / README).exists():

@@ -2,16 +2,46 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from monai_weaksup.bundle.edits import edited_files, forget_bundle, record_bundle
-from monai_weaksup.bundle.files import INFERENCE_CONFIGS, METADATA, refuse_stale, shared_files
+from filelock import FileLock, Timeout
+
+from monai_weaksup.bundle.files import (
+    INFERENCE_CONFIGS,
+    METADATA,
+    WEIGHTS,
+    check_format,
+    exported_files,
+    run_folder,
+    shared_files,
+)
 from monai_weaksup.bundle.foreign import is_foreign
-from monai_weaksup.bundle.training import sole_training
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import read_json, refuse_existing
+from monai_weaksup.io import atomic_path, read_json, refuse_existing
+from monai_weaksup.io.receipts import RECEIPTS, fingerprint_files
+
+
+@contextmanager
+def sole_writer(root: Path) -> Iterator[None]:
+    """Keep other commands from writing to a bundle. The system frees the lock of a process that dies.
+
+    Raises:
+        InputError: Another command holds it, or its folder cannot be written.
+    """
+    lock = FileLock(run_folder(root) / ".training.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another training is writing to {root}. Wait, or choose another place.") from None
+    except OSError as error:
+        raise InputError(f"{run_folder(root)} cannot be written: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
@@ -21,7 +51,7 @@ def delivering(out: Path, overwrite: bool, *, source: Path) -> Iterator[None]:
     Raises:
         InputError: As `check_destination`, or another command is writing to `out`.
     """
-    with sole_training(out):
+    with sole_writer(out):
         check_destination(out, overwrite, source=source)
         forget_bundle(out)
         yield
@@ -52,9 +82,50 @@ def check_destination(out: Path, overwrite: bool, *, source: Path | None = None)
             "replaced. Choose another place, or move it away."
         )
     refuse_existing([out], overwrite)
-    refuse_stale(out, arriving)
+    _refuse_stale(out, arriving)
     if is_foreign(out) and "weaksup_adaptations" not in read_json(out / METADATA):
         raise InputError(f"{out} is a model that weaksup did not write, so it stays. Choose another place.")
+
+
+def check_untrained(root: Path, overwrite: bool) -> None:
+    """Raise `InputError` unless `root` is a bundle, and has no weights yet or `overwrite` is set."""
+    check_format(root)
+    refuse_existing([root / WEIGHTS], overwrite)
+    _refuse_stale(root, INFERENCE_CONFIGS)
+
+
+def record_bundle(root: Path) -> None:
+    """Store the fingerprints of a bundle's files beside it, since the bundle itself is for sharing."""
+    files = shared_files(root, foreign=is_foreign(root))
+    contents = {file.as_posix(): fingerprint_files([root / file]) for file in files}
+    with atomic_path(_record(root)) as temporary:
+        temporary.write_text(json.dumps(contents), "utf-8")
+
+
+def forget_bundle(root: Path) -> None:
+    """Delete the record of a bundle that is about to be replaced."""
+    _record(root).unlink(missing_ok=True)
+
+
+def edited_files(root: Path) -> list[Path]:
+    """List the files that differ from the record. A bundle without one has none."""
+    contents = read_json(_record(root)) if _record(root).is_file() else {}
+    files = {root / name: content for name, content in contents.items() if (root / name).is_file()}
+    return [file for file, content in files.items() if fingerprint_files([file]) != content]
+
+
+def _record(root: Path) -> Path:
+    return run_folder(root) / RECEIPTS / "bundle.json"
+
+
+def _refuse_stale(root: Path, arriving: Iterable[Path]) -> None:
+    """Raise `InputError` if an export, or an inference config that is not `arriving`, would stay."""
+    for file in [*exported_files(root), *sorted(set(INFERENCE_CONFIGS) - set(arriving))]:
+        if (root / file).exists():
+            raise InputError(
+                f"{root / file} belongs to the model that is there now, and would pass for the new one's. "
+                "Move or delete it, or choose another place."
+            )
 
 
 def _holds_files(folder: Path) -> bool:

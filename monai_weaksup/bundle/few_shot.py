@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from monai_weaksup.bundle.files import (
     INFERENCE_CONFIGS,
     METADATA,
     README,
+    TEMPLATE,
     copy_files,
     copy_template,
     save_weights,
+    update_config,
     write_plan,
 )
 from monai_weaksup.inference import FewShotInferer, PrototypeNetwork
-from monai_weaksup.io import read_json
 
 _DESCRIPTION = (
     "Prototypes on a frozen 3D U-Net, made with monai_weaksup. Research software, not a medical device."
@@ -49,20 +48,21 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
     It is the U-Net's template with those two exchanged, and without the configs for training.
     """
     plan = inferer.plan
+    backbone_classes = plan.network.count_classes(network.backbone)
     with TemporaryDirectory() as scratch:
         root = Path(scratch)
-        copy_template("scribble_unet", root)
+        copy_template(TEMPLATE.name, root)
         copy_files(source, root, only=(file.relative_to(source) for file in source.glob("LICENSE")))
         _drop_training(root)
-        config = read_json(root / INFERENCE_CONFIGS[0])
-        _update(
+        update_config(
             root / INFERENCE_CONFIGS[0],
             few_shot_method=inferer.method,
-            backbone=config["network_def"] | {"out_channels": network.backbone.out_channels},
+            backbone=f"$@plan.network.build(len(@plan.preprocessing.channels), {backbone_classes})",
             network_def={
                 "_target_": "monai_weaksup.inference.PrototypeNetwork",
                 "backbone": "@backbone",
                 "classes": "$len(@plan.classes.names)",
+                "feature_layers": "$@plan.network.feature_layers",
             },
             inferer={
                 "_target_": "monai_weaksup.inference.FewShotInferer",
@@ -71,7 +71,7 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
                 "shots": inferer.shots,
             },
         )
-        _update(
+        update_config(
             root / METADATA,
             name="Few-shot U-Net",
             task="3D segmentation from a few annotated scans",
@@ -79,7 +79,7 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
             changelog={"0.1.0": _DESCRIPTION},
         )
         write_plan(root, plan)
-        classes = ", ".join(map("{} for {}".format, plan.classes.values, plan.classes.names))
+        classes = ", ".join(f"{value} for {name}" for value, name in plan.classes.names_by_value.items())
         card = _CARD.format(
             description=_DESCRIPTION, classes=classes, method=inferer.method, shots=inferer.shots
         )
@@ -92,7 +92,3 @@ def save_few_shot(out: Path, network: PrototypeNetwork, inferer: FewShotInferer,
 def _drop_training(root: Path) -> None:
     for name in ("train.json", "multi_gpu_train.json"):
         (root / METADATA).with_name(name).unlink(missing_ok=True)
-
-
-def _update(path: Path, **entries: Any) -> None:
-    path.write_text(json.dumps(read_json(path) | entries), "utf-8")

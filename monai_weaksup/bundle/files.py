@@ -7,25 +7,20 @@ import pickle
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import nn
 
 from monai_weaksup import __version__
-from monai_weaksup.bundle.card import provenance, with_model_card
-from monai_weaksup.bundle.profiling import profile_training
-from monai_weaksup.data import TrainingBatches
-from monai_weaksup.data.annotations.components import single_structures
-from monai_weaksup.data.planning.ranges import measure_ranges
+from monai_weaksup.bundle.migration import migrate
 from monai_weaksup.engines.checkpoints import write_tensors
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import atomic_path, read_json, refuse_existing
-from monai_weaksup.plan import Measured, Plan
+from monai_weaksup.io import atomic_path, read_json
+from monai_weaksup.plan import Plan
 
 FORMAT_VERSION = 2
 """The layout of a bundle's configs, stored in its metadata as `weaksup_format`. Earlier ones are read too."""
@@ -36,17 +31,20 @@ WEIGHTS = Path("models", "model.pt")
 INFERENCE_CONFIGS = tuple(Path("configs", f"inference.{suffix}") for suffix in ("json", "yaml", "yml"))
 SCRIPTS = "scripts/**/*.py"
 
+_PACKAGE = Path(__file__).parents[1]
+_DISTRIBUTION = _PACKAGE if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent  # A wheel, or a checkout.
+TEMPLATE = _DISTRIBUTION / "bundles" / "scribble_unet"
+"""The bundle that every model starts as, whatever its supervision."""
+
 _OUR_FILES = ("LICENSE", "configs/*.json", "configs/logging.conf", README.as_posix(), WEIGHTS.as_posix())
 _FOREIGN_FILES = ("LICENSE", "configs/**/*", "docs/**/*", SCRIPTS, "models/**/*")
 _EXPORTS = (".ts", ".torchscript", ".onnx", ".engine", ".plan", ".trt", ".zip")
 
 
 def copy_template(name: str, root: Path) -> None:
-    """Copy a template from `bundles/` to `root`."""
-    package = Path(__file__).parents[1]
-    # A wheel holds the templates inside the package, and a checkout beside it.
-    template = next(filter(Path.is_dir, (package / "bundles" / name, package.parent / "bundles" / name)))
-    copy_files(template, root)
+    """Copy a folder of `bundles/` to `root`, with the package's licence."""
+    copy_files(TEMPLATE.with_name(name), root)
+    copy_files(_DISTRIBUTION, root, only=[Path("LICENSE")])
 
 
 def shared_files(root: Path, *, foreign: bool = False) -> list[Path]:
@@ -54,23 +52,11 @@ def shared_files(root: Path, *, foreign: bool = False) -> list[Path]:
     patterns = _FOREIGN_FILES if foreign else _OUR_FILES
     files = {file.relative_to(root) for pattern in patterns for file in root.glob(pattern) if file.is_file()}
     hidden = {file for file in files if any(part.startswith((".", "__pycache__")) for part in file.parts)}
-    return sorted(files - hidden - set(_exports(root)))
+    return sorted(files - hidden - set(exported_files(root)))
 
 
-def refuse_stale(root: Path, arriving: Iterable[Path] = INFERENCE_CONFIGS[:1]) -> None:
-    """Raise `InputError` if an export or a rival inference config would outlive a bundle's weights.
-
-    `arriving` are the files that come with the new weights.
-    """
-    for file in [*_exports(root), *sorted(set(INFERENCE_CONFIGS) - set(arriving))]:
-        if (root / file).exists():
-            raise InputError(
-                f"{root / file} belongs to the model that is there now, and would pass for the new one's. "
-                "Move or delete it, or choose another place."
-            )
-
-
-def _exports(root: Path) -> list[Path]:
+def exported_files(root: Path) -> list[Path]:
+    """List the exports that lie beside a bundle's weights, relative to the bundle."""
     return sorted(
         file.relative_to(root) for file in root.glob("models/**/*") if file.suffix.lower() in _EXPORTS
     )
@@ -97,48 +83,31 @@ def run_folder(root: Path | str) -> Path:
 
 
 def write_plan(root: Path, plan: Plan) -> None:
-    """Store `plan` in each of the bundle's configs that has one, and describe its network in the metadata."""
+    """Store `plan` in each of the bundle's configs that has one, and describe its network in the metadata.
+
+    Configs of an earlier format get today's.
+    """
     for path in (root / METADATA).parent.glob("*.json"):
-        config = read_json(path)
+        config = migrate(read_json(path))
         if path == root / METADATA:
             _describe(config, plan)
         elif "plan" in config:
             config["plan"] = {"_target_": "monai_weaksup.plan.read_plan", **asdict(plan)}
             for key in config.keys() & {"steps", "seed"}:  # These stay options of the command line.
                 config[key], config["plan"]["schedule"][key] = config["plan"]["schedule"][key], f"@{key}"
-        else:
-            continue
-        _write_text(path, json.dumps(config, indent=2) + "\n")
+        if config != read_json(path):
+            write_config(path, config)
 
 
-def refuse_trained(root: Path | str, overwrite: bool) -> None:
-    """Raise `InputError` unless `root` is a bundle, and has no weights yet or `overwrite` is set."""
-    check_format(Path(root))
-    refuse_existing([Path(root) / WEIGHTS], overwrite)
-    refuse_stale(Path(root), INFERENCE_CONFIGS)
+def write_config(path: Path, config: object) -> None:
+    """Write one of a bundle's JSON files."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
 
 
-def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches) -> None:
-    """Store a network's weights in a bundle, with the plan, what training showed, and a model card."""
-    root, structures = Path(root), single_structures(batches.store)
-    profile, ranges = profile_training(network, batches), measure_ranges(batches.store)
-    plan = replace(
-        batches.plan,
-        measured=Measured(single_structures=structures, profile=profile, ranges=ranges),
-        corrections=(),
-    )
-    record = provenance(batches, next(network.parameters()).device.type)
-    with TemporaryDirectory() as scratch:
-        staged = Path(scratch)
-        copy_files(root / METADATA.parent, staged / METADATA.parent)
-        metadata = read_json(root / METADATA) | {"weaksup_provenance": record}
-        metadata.pop("weaksup_adaptations", None)  # Those were of the weights before.
-        _write_text(staged / METADATA, json.dumps(metadata))
-        readme = (root / README).read_text("utf-8") if (root / README).exists() else ""
-        _write_text(staged / README, with_model_card(readme, plan, record))
-        write_plan(staged, plan)
-        save_weights(network, staged)
-        copy_files(staged, root)
+def update_config(path: Path, **entries: object) -> None:
+    """Set some ids in one of those files."""
+    write_config(path, read_json(path) | entries)
 
 
 def save_weights(network: nn.Module, root: Path, *, like: Path | None = None) -> None:
@@ -165,8 +134,8 @@ def load_weights(network: nn.Module, root: Path | str) -> nn.Module:
     return network
 
 
-def check_format(root: Path) -> None:
-    """Raise `InputError` unless `root` is one of our bundles, in a format that this release reads."""
+def check_format(root: Path) -> int:
+    """Return the format of one of our bundles, or raise `InputError` unless this release reads it."""
     path = root / METADATA
     try:
         stored = read_json(path)["weaksup_format"]
@@ -179,11 +148,7 @@ def check_format(root: Path) -> None:
             f"{root} has bundle format {stored}, but monai_weaksup {__version__} reads formats "
             f"1 to {FORMAT_VERSION}. Upgrade monai_weaksup."
         )
-
-
-def _write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(text, "utf-8")
+    return stored
 
 
 def _read_checkpoint(root: Path) -> Any:
@@ -203,7 +168,7 @@ def _describe(metadata: dict[str, Any], plan: Plan) -> None:
         ("numpy_version", "numpy"),
     ):
         metadata[key] = version(package).partition("+")[0]
-    metadata["weaksup_format"] = FORMAT_VERSION  # That of the plan, also in a bundle of an earlier release.
+    metadata["weaksup_format"] = FORMAT_VERSION
     metadata["required_packages_version"]["monai_weaksup"] = __version__
     formats = metadata["network_data_format"]
     modalities = list(dict.fromkeys(scale.modality.upper() for scale in plan.preprocessing.network_channels))
@@ -218,5 +183,5 @@ def _describe(metadata: dict[str, Any], plan: Plan) -> None:
         num_channels=len(plan.classes.names),
         spatial_shape=list(plan.schedule.patch_size),
         # MONAI Label reads these keys as the values in the label map.
-        channel_def=dict(zip(map(str, plan.classes.values), plan.classes.names, strict=True)),
+        channel_def={str(value): name for value, name in plan.classes.names_by_value.items()},
     )

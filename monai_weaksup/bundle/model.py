@@ -17,7 +17,7 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.memory import is_out_of_memory
-from monai_weaksup.ops.devices import choose_device, keep_freed_memory
+from monai_weaksup.ops.devices import choose_device
 
 
 class Model:
@@ -62,7 +62,6 @@ class Model:
             volume_priors=priors,
         )
         self.network = load_weights(parts.network, self.root).eval()
-        keep_freed_memory()
 
     def prepare(self, scan: Path) -> dict[str, Any]:
         """Return the network's input for the file `scan`, `(C, X, Y, Z)`, under `image`.

@@ -13,6 +13,7 @@ from monai.transforms import Compose
 from torch import nn
 
 from monai_weaksup.bundle.files import check_format
+from monai_weaksup.bundle.migration import migrate
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import AdaptiveInferer
 from monai_weaksup.io import read_json
@@ -51,11 +52,11 @@ def read_parts(root: Path, device: torch.device, probabilities: bool) -> Parts:
     check_format(root)
     path, config = root / "configs" / "inference.json", ConfigParser()
     try:
-        config.read_config(read_json(path))
+        config.read_config(migrate(read_json(path)))
         config.update({"bundle_root": root, "device": device, "probabilities": probabilities})
         ids = ("plan", "preprocessing", "inferer", "network", "postprocessing")
         plan, before, inferer, network, after = map(config.get_parsed_content, ids)
-    except (OSError, ValueError, LookupError, RuntimeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} is missing or damaged.") from error
     return Parts(plan, before.transforms, adaptive(inferer), network, steps_without("SaveImage", after))
 

@@ -4,7 +4,9 @@ import json
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from enum import Enum
+from functools import wraps
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +21,7 @@ from monai_weaksup.cli.suggest import suggest
 from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
 from monai_weaksup.cli.train import train
 from monai_weaksup.memory import OUT_OF_MEMORY, is_out_of_memory
+from monai_weaksup.startup import import_quickly
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -57,6 +60,17 @@ def main() -> None:
         raise
 
 
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Add a command, which imports the workflow of its name only once its arguments are parsed."""
+
+    @wraps(function)
+    def run(**options: object) -> None:
+        import_quickly(f"monai_weaksup.workflows.{function.__name__}")
+        function(**options)
+
+    return app.command()(run)
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(weaksup.__version__)
@@ -72,7 +86,7 @@ def _(
     """Train 3D segmentation networks from scribbles. Research software, not a medical device."""
 
 
-@app.command()
+@command
 def demo(out: OutFolder = Path("weaksup_demo"), device: Device = None, overwrite: Overwrite = False) -> None:
     """Scribble on phantoms, train, predict and score, in about a minute."""
     with progress_bars() as progress:
@@ -83,7 +97,7 @@ def demo(out: OutFolder = Path("weaksup_demo"), device: Device = None, overwrite
     print(*(f"Report: {report}" for report in result.reports), sep="\n")
 
 
-@app.command()
+@command
 def check(
     dataset: Annotated[Path, typer.Argument(help="The dataset file, or a folder to draft one for.")],
     out: OutFolder = Path("weaksup_check"),
@@ -106,10 +120,10 @@ def check(
     raise typer.Exit(1 if result.audit.at("error") else 0)
 
 
-app.command()(train)
+app.command()(train)  # Its budget includes the import.
 
 
-@app.command()
+@command
 def predict(
     model: Annotated[Path, typer.Argument(help="The folder of a trained bundle.")],
     inputs: Annotated[list[Path], typer.Argument(help="Scans, or folders of scans.")],
@@ -144,13 +158,20 @@ def predict(
     print(plain(f"Predictions: {len(written)} in {out}\nVolumes: {out / VOLUMES}\nReport: {out / REPORT}"))
 
 
-app.command()(adapt)
-app.command()(few_shot)
-app.command()(suggest)
-app.command()(export)
+command(adapt)
+command(few_shot)
+command(suggest)
+command(export)
 
 
-@app.command()
+@command
+def upgrade(model: Annotated[Path, typer.Argument(help="The folder of a bundle.")]) -> None:
+    """Rewrite an earlier release's bundle for MONAI's bundle CLI. The other commands read it as it is."""
+    kept = weaksup.upgrade(model)
+    print(plain(f"Upgraded {model}.\nEarlier configs: {kept}" if kept else f"{model} is up to date."))
+
+
+@command
 def evaluate(
     predictions: Annotated[Path, typer.Argument(help="A label map, or a folder of them.")],
     references: Annotated[Path, typer.Argument(help="The full masks of the same names.")],
@@ -190,7 +211,7 @@ def evaluate(
         show_scores(scores, per_case=True)
 
 
-@app.command()
+@command
 def complete(
     image: Annotated[Path, typer.Argument(help="The scan.")],
     annotation: Annotated[Path, typer.Argument(help="Its strokes or points.")],
@@ -218,7 +239,7 @@ def complete(
     print(f"Read {result.unlabelled} as unpainted{strokes}.\nMask: {out}")
 
 
-@app.command()
+@command
 def simulate(
     masks: Annotated[Path, typer.Argument(help="A full mask, or a folder of them.")],
     out: OutFolder,

@@ -104,7 +104,8 @@ def ask(question: Question) -> str:
 
     print(plain(question.text))
     for number, choice in enumerate(question.choices, start=1):
-        print(f"  {number}: {plain(choice)}{' (likely)' * (choice == question.likely)}")
+        remark = " (likely)" if choice == question.likely else ""
+        print(f"  {number}: {plain(choice)}{remark}")
     numbers = [str(number + 1) for number in range(len(question.choices))]
     return question.choices[IntPrompt.ask("Answer", choices=numbers) - 1]
 

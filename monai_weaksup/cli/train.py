@@ -9,6 +9,7 @@ import typer
 import monai_weaksup as weaksup
 from monai_weaksup.cli.options import Device, Overwrite, Seed
 from monai_weaksup.cli.terminal import plain, progress_bars
+from monai_weaksup.startup import import_quickly
 
 _EXIT_SECONDS = 1.5  # Python takes about this long to start and to unload torch.
 
@@ -37,6 +38,7 @@ def train(
 ) -> None:
     """Train a 3D U-Net from scribbles, seeds, boxes, descriptors or full masks. Run it again to resume."""
     started = time.monotonic() - _EXIT_SECONDS
+    import_quickly("monai_weaksup.workflows.train")
     with progress_bars() as progress:
         plan = weaksup.train(
             dataset,

@@ -5,8 +5,7 @@ from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.methods.catalogue import make_methods
 from monai_weaksup.engines.optimizer import ConvMuon
 from monai_weaksup.engines.ranks import rank, rank_device
-from monai_weaksup.engines.sampler import StepSampler
-from monai_weaksup.engines.trainer import ObjectiveTrainer
+from monai_weaksup.engines.trainer import ObjectiveTrainer, StepSampler
 
 __all__ = [
     "ConvMuon",

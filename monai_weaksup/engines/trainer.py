@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,19 +14,40 @@ from ignite.utils import convert_tensor
 from monai.engines import IterationEvents, SupervisedTrainer
 from monai.inferers import Inferer
 from torch import nn
+from torch.utils.data import Sampler
 
 from monai_weaksup.engines.methods.base import TrainingMethod
 from monai_weaksup.engines.ranks import rank
-from monai_weaksup.engines.sampler import StepSampler
 from monai_weaksup.errors import InputError
 from monai_weaksup.losses import Context, Objective
-from monai_weaksup.ops.devices import autocast, channels_last, keep_freed_memory, place_network
+from monai_weaksup.ops.devices import autocast, channels_last, place_network
 from monai_weaksup.plan import Plan
 
 STEPS_PER_EPOCH = 50
 _WARM_UP = 0.05
 _COOL_DOWN = 0.6
 _METHOD_STREAM = 1  # Sets the random numbers of methods apart from those of batches.
+
+
+class StepSampler(Sampler[int]):
+    """Count the steps that are still to be taken, for a data set that holds one batch per step.
+
+    Args:
+        steps: The steps of the whole training.
+
+    Attributes:
+        taken: The steps to skip. `ObjectiveTrainer` sets it whenever it starts, so that a resumed run or a
+            further federated round gets the batches that are due.
+    """
+
+    def __init__(self, steps: int) -> None:
+        self.steps, self.taken = steps, 0
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.taken, self.steps))
+
+    def __len__(self) -> int:
+        return self.steps - self.taken
 
 
 class ObjectiveTrainer(SupervisedTrainer):
@@ -94,7 +115,6 @@ class ObjectiveTrainer(SupervisedTrainer):
             if parameters := [parameter for parameter in method.parameters() if parameter.requires_grad]:
                 optimizer.add_param_group({"params": parameters})
             method.attach(self)
-        self.add_event_handler(Events.STARTED, keep_freed_memory)
         self.peak_rates = [group["lr"] for group in optimizer.param_groups]
         self.add_event_handler(
             Events.ITERATION_COMPLETED(lambda _, step: step >= plan.schedule.steps), self.terminate
@@ -186,6 +206,5 @@ class ObjectiveTrainer(SupervisedTrainer):
 
 def _safe_precision(plan: Plan, images: torch.Tensor) -> str:
     """Avoid bfloat16 where a CPU gets a kernel's gradient wrong: if it is deeper than its feature map."""
-    depths = images.shape[2] / np.cumprod(plan.network.arguments["strides"], axis=0)[:, 0]
-    is_shallow = (depths < np.array(plan.network.arguments["kernel_size"])[:, 0]).any()
+    is_shallow = images.shape[2] < plan.network.kernel_depth
     return "float32" if is_shallow and images.device.type == "cpu" else plan.schedule.precision

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from functools import cache
 
 import torch
@@ -11,8 +9,6 @@ from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 
 from monai_weaksup.errors import InputError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -53,17 +49,6 @@ def place_network(network: nn.Module, device: torch.device | str) -> nn.Module:
         torch.channels_last_3d if torch.device(device).type in ("cpu", "cuda") else torch.contiguous_format
     )
     return network.to(device, memory_format=layout)  # type: ignore[call-overload]
-
-
-def keep_freed_memory() -> None:
-    """Ask glibc to keep freed memory for reuse, for the rest of the process. Elsewhere do nothing.
-
-    By default it hands a step's activations back to the system, and faults them in again page by page.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def channels_last(images: Tensor) -> Tensor:

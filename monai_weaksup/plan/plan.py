@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from monai_weaksup.errors import InputError
 from monai_weaksup.plan.label_space import LabelSpace
 from monai_weaksup.plan.measured import Measured
 from monai_weaksup.plan.network import NetworkSpec, unet_spec
@@ -55,22 +56,22 @@ class Plan:
         return replace(self, schedule=replace(self.schedule, **changes))
 
 
-def read_plan(
-    *,
-    classes: Mapping[str, Any],
-    preprocessing: Mapping[str, Any],
-    network: Mapping[str, Any],
-    schedule: Mapping[str, Any],
-    measured: Mapping[str, Any],
-    **rest: Any,
-) -> Plan:
-    """Return the plan that `dataclasses.asdict` turned into these plain values, as a config stores them."""
+def read_plan(**stored: Any) -> Plan:
+    """Return the plan that `dataclasses.asdict` turned into these plain values, or without any the example."""
+    if not stored:
+        return Plan()
+    classes, preprocessing = stored["classes"], stored["preprocessing"]
     channels = [Channel(**channel) for channel in preprocessing["channels"]]
-    return Plan(
-        classes=LabelSpace(tuple(classes["names"]), tuple(classes["values"])),
-        preprocessing=Preprocessing(**{**preprocessing, "channels": channels}),
-        network=NetworkSpec(**network),
-        schedule=TrainingSchedule(**schedule),
-        measured=Measured(**measured),
-        **rest,
-    )
+    parts = {
+        "classes": LabelSpace(tuple(classes["names"]), tuple(classes["values"])),
+        "preprocessing": Preprocessing(**preprocessing | {"channels": channels}),
+        "network": NetworkSpec(**stored["network"]),
+        "schedule": TrainingSchedule(**stored["schedule"]),
+        "measured": Measured(**stored["measured"]),
+    }
+    return Plan(**stored | parts)
+
+
+def refuse_format_1(*arguments: object, **options: object) -> NoReturn:
+    """Stand in for a name that only the configs of bundle format 1 call."""
+    raise InputError("This bundle's configs have an earlier format. Run `weaksup upgrade MODEL` on it once.")

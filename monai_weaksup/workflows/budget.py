@@ -5,42 +5,49 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections.abc import Callable
 
 from ignite.engine import Events
 
+from monai_weaksup.data.planning.rules import DEFAULT_MINUTES
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.errors import InputError
 
 _FEWEST_STEPS = 20
 _WARM_UP_STEPS = 3  # These compile kernels and choose algorithms, so they are not timed.
 _SAVING_SECONDS = 2
+_REPORT_SHARE, _VALIDATION_SHARE = 0.02, 0.06  # Of the budget.
 _SAFETY = 0.96  # Later steps may be a little slower than the timed ones.
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples, modulo 1, are evenly spread however few there are.
 
 
-def check_budget(minutes: float | None, steps: int | None, seed: int) -> None:
-    """Raise `InputError` unless these options of `train` are in range, and only one budget is given."""
+def choose_minutes(minutes: float | None, steps: int | None) -> float | None:
+    """Return the time that a training may take, or None if it goes by steps.
+
+    Raises:
+        InputError: Both are given, or one is out of range.
+    """
     if minutes is not None and steps is not None:
         raise InputError("Give either minutes or steps, not both.")
     for name, value in (("minutes", minutes), ("steps", steps)):
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"The number of {name} must be above 0, got {value}.")
-    if not 0 <= seed < 2**32:
-        raise InputError(f"The seed must be from 0 to {2**32 - 1}, got {seed}.")
+    return None if steps else float(minutes or DEFAULT_MINUTES)
 
 
-def steps_until(
-    deadline: float, trial: ObjectiveTrainer, period: int, reserve: Callable[[float], float]
+def steps_within(
+    minutes: float, started: float, trial: ObjectiveTrainer, period: int, *, validates: bool
 ) -> int:
-    """Time a few steps from all parts of a run, and return how many fit before `deadline`.
+    """Time a few steps from all parts of a run, and return how many fit into what is left of `minutes`.
 
     Args:
-        deadline: A `time.monotonic()`.
+        minutes: The budget, of which a fixed share is kept for the report.
+        started: The `time.monotonic()` from which it counts.
         trial: A trainer that is thrown away afterwards.
         period: The number of steps after which the kinds of batch repeat.
-        reserve: Gives the seconds to leave for the report, from those that a step takes.
+        validates: Whether the report has validation cases to predict.
     """
+    reserve = _VALIDATION_SHARE if validates else _REPORT_SHARE
+    deadline = started + 60 * minutes * (1 - reserve) - _SAVING_SECONDS
     trial_seconds = min(0.02 * (deadline - time.monotonic()), 8)
     ends: list[float] = []
 
@@ -56,12 +63,11 @@ def steps_until(
     trial.add_event_handler(Events.ITERATION_COMPLETED, record)
     trial.run()
     seconds_per_step = (ends[-1] - ends[_WARM_UP_STEPS - 1]) / (len(ends) - _WARM_UP_STEPS)
-    seconds_left = deadline - time.monotonic() - _SAVING_SECONDS - reserve(seconds_per_step)
-    steps = int(_SAFETY * seconds_left / seconds_per_step)
+    steps = int(_SAFETY * (deadline - time.monotonic()) / seconds_per_step)
     if steps < _FEWEST_STEPS:
         warnings.warn(
             f"Preparing the scans used up the time, so the model gets only {_FEWEST_STEPS} steps and will be "
             "poor. Allow more minutes.",
-            stacklevel=4,
+            stacklevel=3,
         )
     return max(steps, _FEWEST_STEPS)

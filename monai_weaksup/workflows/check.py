@@ -5,20 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from monai_weaksup.data import Capacity, Case, DatasetSpec, load_dataset, make_plan
-from monai_weaksup.data.audit.dataset import Audit, audit_dataset
+from monai_weaksup.data.audit.dataset import Audit, audit_dataset, readable_part
 from monai_weaksup.data.audit.measurements import Content
 from monai_weaksup.data.dataset.load import FILE_NAMES
 from monai_weaksup.data.draft.questions import Ask
 from monai_weaksup.data.draft.writing import write_draft
 from monai_weaksup.data.planning.rules import DEFAULT_MINUTES
+from monai_weaksup.errors import InputError
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.ops.devices import choose_device
 from monai_weaksup.plan import Plan
@@ -79,20 +80,34 @@ def check(
         folder, source = source, Path(out) / DRAFT
         with Output(source, "check").require_replaceable(overwrite).writing_in_place():
             write_draft(folder, source, ask)
-    unpaired: list[str] = []
-    spec = load_dataset(source, on_unpaired=unpaired.append)
+    errors: list[str] = []
+    spec = load_dataset(source, on_unpaired=errors.append)
     read_page(report, subject=str(spec.path.resolve()), overwrite=overwrite)
-    planner = partial(make_plan, device=device, capacity=Capacity.of(device, DEFAULT_MINUTES))
+    plan = plan_despite_errors(spec, errors, device=device, capacity=Capacity.of(device, DEFAULT_MINUTES))
     note = f"What training would choose for {DEFAULT_MINUTES} minutes on this {device.type.upper()}."
-    return Check(
-        _audit(spec, unpaired, planner, report, note, progress, slices=_SLICES_SHOWN), report, spec.path
-    )
+    audit = _audit(spec, plan, errors, report, note, progress, slices=_SLICES_SHOWN)
+    return Check(audit, report, spec.path)
+
+
+def plan_despite_errors(dataset: DatasetSpec, errors: list[str], **options: Any) -> Plan | None:
+    """Call `make_plan`. If it fails, add why to `errors`, and plan for the cases that can be read.
+
+    The audit can then still find every other error, such as strokes that would not survive resampling.
+    """
+    try:
+        return make_plan(dataset, **options)
+    except InputError as error:
+        errors.insert(0, str(error))
+    try:
+        return make_plan(readable_part(dataset), **options)
+    except InputError:
+        return None
 
 
 def check_before_training(
     dataset: DatasetSpec,
+    plan: Plan | None,
     errors: Sequence[str],
-    planner: Callable[[DatasetSpec], Plan],
     folder: Path,
     minutes: float | None,
     progress: Progress,
@@ -100,7 +115,7 @@ def check_before_training(
     """Check as many cases as a small share of `minutes` allows, write the page to `folder`, and warn."""
     seconds = math.inf if minutes is None else _SHARE_OF_BUDGET * 60 * minutes
     note = "What this training chose."
-    audit = _audit(dataset, errors, planner, folder / REPORT, note, progress, slices=1, seconds=seconds)
+    audit = _audit(dataset, plan, errors, folder / REPORT, note, progress, slices=1, seconds=seconds)
     if found := audit.at("warning"):
         more = f" {len(found) - 1} more are in" if found[1:] else " See"
         warnings.warn(f"{found[0]}{more} {folder / REPORT}.", stacklevel=3)
@@ -109,8 +124,8 @@ def check_before_training(
 
 def _audit(
     dataset: DatasetSpec,
+    plan: Plan | None,
     errors: Sequence[str],
-    planner: Callable[[DatasetSpec], Plan],
     report: Path,
     plan_note: str,
     progress: Progress,
@@ -127,7 +142,7 @@ def _audit(
             pictures[case] = [take_picture(view, *content) for view in views]
         progress("Checking", next(done), total)
 
-    audit = audit_dataset(dataset, planner, errors=errors, seconds=seconds, on_case=draw)
+    audit = audit_dataset(dataset, plan, errors=errors, seconds=seconds, on_case=draw)
     progress("Checking", total, total)
     write_page(
         report,

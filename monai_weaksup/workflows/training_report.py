@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import time
 import warnings
 from pathlib import Path
 
@@ -15,14 +16,12 @@ from monai_weaksup.data import Case, DatasetSpec
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.annotations.raters import learn_raters
 from monai_weaksup.data.audit.dataset import Audit
-from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.data.suspects import FEWEST_CASES
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.engines.methods.dividemix import SUSPECTS
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Grid, atomic_path
+from monai_weaksup.io import atomic_path
 from monai_weaksup.io.tables import read_table
-from monai_weaksup.plan import Plan
 from monai_weaksup.plan.schedule import FINDS_SUSPECTS
 from monai_weaksup.reports.curves import plot_curve
 from monai_weaksup.reports.pages import write_page
@@ -34,19 +33,7 @@ SCORES = "validation.json"
 NOTES = "notes.txt"
 
 _MOST_EXAMPLES = 6
-_EXAMPLE_SECONDS = 1.0
-# Rough costs, measured on one core. They only decide how much time is set aside.
-_PAGE_SECONDS = 0.6
-_CASE_SECONDS = 0.03
-_SECONDS_PER_VOXEL = 1e-7
-_FORWARD_SHARE = 0.3  # Of a training step on as many voxels.
-
-
-def reporting_seconds(audit: Audit, plan: Plan, step_seconds: float) -> float:
-    """Estimate how long `write_training_report` will take, from how long a training step takes."""
-    grids = [entry.facts.grid for entry in audit.cases if entry.facts]
-    count = sum(entry.is_validation for entry in audit.cases) or len(_examples(audit, plan, step_seconds))
-    return _PAGE_SECONDS + count * float(np.mean([_cost(grid, plan, step_seconds) for grid in grids] or 0))
+_EXAMPLE_SECONDS = 1.0  # No further example is begun after this.
 
 
 def write_training_report(
@@ -71,9 +58,9 @@ def write_training_report(
         progress: Told of each validation case.
     """
     model, folder, scored = Model(root, device=device), run_folder(root), bool(dataset.validation)
-    cases = dataset.validation or _examples(audit, model.plan, history.seconds / model.plan.schedule.steps)
+    cases = dataset.validation or _examples(dataset)
     undrawn = undrawn_classes(cases, dataset.classes, dataset.cases)
-    outcomes, failures = [], []
+    outcomes, failures, deadline = [], [], time.monotonic() + _EXAMPLE_SECONDS
     for done, case in enumerate(cases, start=1):
         left_out = np.flatnonzero(undrawn[done - 1]).tolist()
         try:
@@ -83,6 +70,8 @@ def write_training_report(
             warnings.warn(f"The report leaves out {case.name}: {error}", stacklevel=2)
         if scored:
             progress("Validating", done, len(cases))
+        elif time.monotonic() > deadline:
+            break
 
     validation = Validation(outcomes, dataset.classes.names, independence)
     (folder / SCORES).unlink(missing_ok=True)  # It would be an earlier model's.
@@ -133,22 +122,7 @@ def _read_suspects(folder: Path) -> list[dict[str, str]] | None:
     return [dict(zip(table[0], line, strict=False)) for line in table[1:]] if table else None
 
 
-def _examples(audit: Audit, plan: Plan, step_seconds: float) -> list[Case]:
-    """Return training cases from all over the data set, as many as can be predicted in about a second."""
-    read = [
-        (entry.case, entry.facts.grid) for entry in audit.cases if entry.facts and entry.case.is_supervised
-    ]
-    chosen, seconds_left = [], _EXAMPLE_SECONDS
-    for case, grid in read[:: math.ceil(len(read) / _MOST_EXAMPLES) or 1]:
-        if (cost := _cost(grid, plan, step_seconds)) <= seconds_left:
-            chosen.append(case)
-            seconds_left -= cost
-    return chosen
-
-
-def _cost(grid: Grid, plan: Plan, step_seconds: float) -> float:
-    """Estimate the seconds that it takes to predict and draw one scan."""
-    steps = math.prod(Layout.of(grid, plan).shape) / (
-        plan.schedule.batch_size * math.prod(plan.schedule.patch_size)
-    )
-    return _CASE_SECONDS + _SECONDS_PER_VOXEL * math.prod(grid.shape) + _FORWARD_SHARE * steps * step_seconds
+def _examples(dataset: DatasetSpec) -> list[Case]:
+    """Return a few annotated cases from all over the data set."""
+    annotated = [case for case in dataset.cases if case.is_supervised]
+    return annotated[:: math.ceil(len(annotated) / _MOST_EXAMPLES)]

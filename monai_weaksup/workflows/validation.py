@@ -111,9 +111,7 @@ def try_case(
     """
     prediction = model.predict(case.image)
     image, values = as_volume(prediction["image"]), as_volume(prediction["pred"][0])
-    channels = np.zeros(max(classes.values) + 1, np.int16)
-    channels[list(classes.values)] = range(len(classes))
-    predicted = Volume(channels[values.data], values.affine)
+    predicted = Volume(classes.encode(values.data), values.affine)
     annotated = Volume(read_annotation(case, classes, values.grid), values.affine)
     boxes = read_boxes(case, classes)
 

@@ -1,7 +1,10 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from pkgutil import resolve_name
 
 import monai
 import numpy as np
@@ -10,15 +13,15 @@ import torch
 from monai.bundle import ConfigWorkflow, verify_net_in_out
 
 from monai_weaksup import InputError, data, engines, inference, losses, predict
-from monai_weaksup.bundle import Model
-from monai_weaksup.bundle.files import copy_template
+from monai_weaksup.bundle import Model, few_shot
+from monai_weaksup.bundle.files import TEMPLATE
 from monai_weaksup.io import read_labels
 
 
 @pytest.fixture(params=["scribble_unet", "constrained_unet", "trained"])
 def bundle(request, tmp_path):
     if request.param != "trained":
-        copy_template(request.param, tmp_path / "moved")
+        shutil.copytree(TEMPLATE.with_name(request.param), tmp_path / "moved")
     else:
         shutil.copytree(request.getfixturevalue("model"), tmp_path / "moved")
     return tmp_path / "moved"
@@ -35,6 +38,8 @@ def run(bundle, config, *, check=True, **options):
 @pytest.mark.parametrize(("config", "kind"), [("train", "train"), ("inference", "infer")])
 def test_it_has_monais_properties_and_the_shapes_it_declares(bundle, config, kind):
     path = str(bundle / "configs" / f"{config}.json")
+    if not Path(path).exists():
+        pytest.skip("it arrives with the weights")
     workflow = ConfigWorkflow(path, workflow_type=kind, logging_file=False, bundle_root=str(bundle))
     workflow.initialize()
     assert workflow.check_properties() == []
@@ -46,6 +51,7 @@ def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantom
     run(bundle, "train", dataset_file=phantoms / "dense.yaml", steps=3, overwrite=trained)
     bundle = bundle.rename(tmp_path / "elsewhere")
     assert Model(bundle).plan.schedule.steps == 3
+    assert "Apache License" in (bundle / "LICENSE").read_text()
     run(bundle, "inference", dataset_dir=phantoms / "images", output_dir=tmp_path / "theirs", device="cpu")
     for ours in predict(bundle, phantoms / "images", out=tmp_path / "ours", device="cpu"):
         np.testing.assert_array_equal(
@@ -53,17 +59,34 @@ def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantom
         )
 
 
-def test_the_two_templates_differ_in_their_objective_alone(tmp_path):
-    configs = []
-    for name in ("scribble_unet", "constrained_unet"):
-        copy_template(name, tmp_path / name)
-        files = {
-            path.stem: json.loads(path.read_bytes()) for path in (tmp_path / name).glob("configs/*.json")
-        }
-        files["train"].update(objective=None, penalty=None)
-        files["metadata"].update(name=None, task=None, changelog=None)
-        configs.append(files)
-    assert configs[0] == configs[1]
+def test_constrained_unet_is_a_copy_of_the_templates_training_configs():
+    """After changing one of them in `scribble_unet`, copy it over."""
+    for file in TEMPLATE.with_name("constrained_unet").glob("configs/*"):
+        assert file.read_bytes() == (TEMPLATE / "configs" / file.name).read_bytes()
+
+
+def test_configs_name_only_these_paths():
+    """Every stored bundle relies on them. One that is added here can never be moved or renamed again."""
+    sources = [*TEMPLATE.parent.glob("*/configs/*.json"), Path(few_shot.__file__)]
+    text = "".join(path.read_text("utf-8") for path in sources)
+    named = re.findall(r'"_target_": "monai_weaksup\.([\w.]+)"', text)
+    named += [
+        f"{a}.{b}".strip(".") for a, b in re.findall(r"\$from monai_weaksup([\w.]*) import (\w+)", text)
+    ]
+    surface = {
+        "": "adapt evaluate predict",
+        "bundle.": "Model TrainingRun load_weights run_folder",
+        "engines.": "ConvMuon ObjectiveTrainer TermLogger rank_device",
+        "inference.": "AdaptiveInferer FewShotInferer LoadImageVolumed PrepareImaged PrototypeNetwork "
+        "RestoreLabelsd SaveImageVolumed VolumeInferer",
+        "io.": "find_scans",
+        "losses.": "BoxLoss ConstraintLoss GatedCRFLoss Objective PartialCrossEntropyLoss PropagatedLabelLoss "
+        "QuadraticPenalty Ramp",
+        "ops.": "choose_device place_network",
+        "plan.": "read_plan",
+    }
+    assert set(named) == {package + name for package, names in surface.items() for name in names.split()}
+    assert all(resolve_name(f"monai_weaksup.{path}") for path in named)
 
 
 def test_the_evaluate_config_prints_scores(model, phantoms, tmp_path):

@@ -1,44 +1,123 @@
-import json
+"""Bundles as earlier releases wrote them. The scripts in `stored/` made the files."""
+
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from monai.bundle import run
+from monai.bundle import ConfigWorkflow, run
 
-from monai_weaksup import InputError, evaluate, export, predict
+from monai_weaksup import InputError, adapt, evaluate, export, predict, upgrade
 from monai_weaksup.bundle import FORMAT_VERSION, Model
+from monai_weaksup.bundle.files import TEMPLATE, update_config
 from monai_weaksup.data.synthetic.phantom import make_phantom
-from monai_weaksup.io import write_volume
+from monai_weaksup.io import read_json, read_labels, write_volume
+
+TRAINED = ["format_1", "scribble", "constrained", "ct", "channels", "fine_tuned", "adapted", "few_shot"]
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def stored(request, tmp_path):
-    """A bundle as an earlier release wrote it. `stored/make.py` made the file."""
-    shutil.unpack_archive(Path(__file__).with_name("stored") / f"format_{request.param}.zip", tmp_path)
-    return tmp_path / f"format_{request.param}"
+@pytest.fixture
+def stored(tmp_path):
+    """The folder of all those bundles. `format_1` is from commit 90cdabf."""
+    for archive in Path(__file__).with_name("stored").glob("*.zip"):
+        shutil.unpack_archive(archive, tmp_path / "stored")
+    return tmp_path / "stored"
 
 
-def test_a_stored_bundle_still_segments(stored, tmp_path):
+def run_config(bundle, name, **options):
+    run(
+        config_file=str(bundle / "configs" / f"{name}.json"),
+        logging_file=False,
+        bundle_root=bundle,
+        **options,
+    )
+
+
+def content(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_format_1_predicts_what_it_did_and_after_an_upgrade_also_by_the_bundle_cli(stored, name, tmp_path):
+    expected, bundle = np.load(stored / "expected" / f"{name}.npz"), stored / name
+    scan, before = stored / "scans" / str(expected["scan"]), content(bundle / "configs")
+    result = Model(bundle, probabilities=True, device="cpu").predict(scan)
+    probabilities = result["probabilities"].numpy()[:, ::4, ::4, ::4]
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-3)
+    assert np.mean(result["pred"].numpy() != expected["labels"]) < 1e-3
+    assert content(bundle / "configs") == before
+
+    with pytest.raises(RuntimeError) as refusal:
+        run_config(bundle, "inference", dataset_dir=scan, output_dir=tmp_path / "out")
+    assert "weaksup upgrade" in str(refusal.getrepr(style="native"))
+    assert content(upgrade(bundle)).items() <= before.items()
+    assert upgrade(bundle) is None
+    run_config(bundle, "inference", dataset_dir=scan, output_dir=tmp_path / "out", device="cpu")
+    np.testing.assert_array_equal(read_labels(tmp_path / "out" / scan.name).data, result["pred"][0])
+
+
+@pytest.mark.parametrize("name", ["format_1", f"format_{FORMAT_VERSION}"])
+def test_a_stored_bundle_still_segments_adapts_and_exports(stored, name, tmp_path):
     for kind, volume in zip(("images", "labels"), make_phantom(100), strict=True):
         write_volume(tmp_path / kind / "case.nii", volume)
-    predict(stored, tmp_path / "images", out=tmp_path / "ours")
-    folders = {"bundle_root": stored, "dataset_dir": tmp_path / "images", "output_dir": tmp_path / "theirs"}
-    run(config_file=str(stored / "configs" / "inference.json"), logging_file=False, **folders)
-    for name in ("ours", "theirs"):
-        assert evaluate(tmp_path / name, tmp_path / "labels").mean_dice > 0.7
+    adapt(stored / name, tmp_path / "images", out=tmp_path / "adapted", method="lame")
+    predict(stored / name, tmp_path / "images", out=tmp_path / "ours")
+    run_config(
+        tmp_path / "adapted", "inference", dataset_dir=tmp_path / "images", output_dir=tmp_path / "theirs"
+    )
+    for folder in ("ours", "theirs"):
+        assert evaluate(tmp_path / folder, tmp_path / "labels").mean_dice > 0.7
+    assert export(stored / name, out=tmp_path / "model.ts") < 1e-3
 
 
-def test_a_stored_bundle_still_trains(stored, phantoms):
+@pytest.mark.parametrize("name", ["format_1", "constrained", "scribble_unet", f"format_{FORMAT_VERSION}"])
+def test_a_stored_bundle_still_trains(stored, name, phantoms):
     options = {"dataset_file": phantoms / "dense.yaml", "steps": 2, "overwrite": True}
-    run(config_file=str(stored / "configs" / "train.json"), logging_file=False, bundle_root=stored, **options)
-    assert Model(stored).plan.schedule.steps == 2
+    if name != f"format_{FORMAT_VERSION}":
+        with pytest.raises(RuntimeError) as refusal:
+            run_config(stored / name, "train", **options)
+        assert "weaksup upgrade" in str(refusal.getrepr(style="native"))
+        upgrade(stored / name)
+    run_config(stored / name, "train", **options)
+    assert Model(stored / name).plan.schedule.steps == 2
+
+
+def test_an_upgraded_template_is_todays_apart_from_its_objective(stored):
+    upgrade(stored / "constrained_unet")
+    for name in ("train", "evaluate", "multi_gpu_train"):
+        old, new = (
+            read_json(root / f"configs/{name}.json") for root in (stored / "constrained_unet", TEMPLATE)
+        )
+        for config in (old, new):
+            config.update(objective=None, relies_on_constraints=None, imports=set(config.get("imports", [])))
+        assert old == new
+
+
+def test_an_upgrade_carries_edits_over_and_names_those_that_it_cannot(stored):
+    path = stored / "scribble" / "configs" / "train.json"
+    old = read_json(path)
+    update_config(path, optimizer=old["optimizer"] | {"lr": "$0.001 * @plan.batch_size"}, cache_dir="fast")
+    with pytest.warns(UserWarning, match="no longer has cache_dir"):
+        upgrade(stored / "scribble")
+    workflow = ConfigWorkflow(str(path), logging_file=False, bundle_root=stored / "scribble")
+    workflow.initialize()
+    assert workflow.trainer.peak_rates == [0.001 * old["plan"]["batch_size"]]
+
+
+def test_format_1_has_one_ct_window_for_all_channels(stored):
+    window = read_json(stored / "channels" / "configs" / "inference.json")["plan"]["ct_window"]
+    channels = Model(stored / "channels").plan.preprocessing.channels
+    assert [(channel.window, channel.hounsfield) for channel in channels] == [(window, None)] * 2
+    assert Model(stored / "ct").plan.preprocessing.channels[0].hounsfield
 
 
 def test_the_next_format_is_refused_by_name(stored, phantoms, tmp_path):
-    path = stored / "configs" / "metadata.json"
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"weaksup_format": FORMAT_VERSION + 1}))
+    bundle = stored / "format_1"
+    update_config(bundle / "configs" / "metadata.json", weaksup_format=FORMAT_VERSION + 1)
     message = f"has bundle format {FORMAT_VERSION + 1}.* reads formats 1 to {FORMAT_VERSION}. Upgrade"
     with pytest.raises(InputError, match=message):
-        predict(stored, phantoms / "images", out=tmp_path / "out")
+        predict(bundle, phantoms / "images", out=tmp_path / "out")
     with pytest.raises(InputError, match=message):
-        export(stored, out=tmp_path / "model.ts")
+        export(bundle, out=tmp_path / "model.ts")
+    with pytest.raises(InputError, match=message):
+        upgrade(bundle)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from monai.bundle import run
+from monai_weaksup.bundle.profiling import profile_training
 
 from monai_weaksup import InputError, predict
-from monai_weaksup.bundle.profiling import profile_training
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.annotations.components import single_structures
 from monai_weaksup.data.planning.ranges import measure_ranges

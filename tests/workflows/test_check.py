@@ -8,13 +8,20 @@ import pytest
 from nibabel.affines import from_matvec
 
 from monai_weaksup import InputError, check, train
-from monai_weaksup.data import load_dataset, make_plan
+from monai_weaksup.data import load_dataset
 from monai_weaksup.data.audit.dataset import audit_dataset
 from monai_weaksup.io import Grid, Volume, write_boxes, write_volume
+from monai_weaksup.workflows.check import plan_despite_errors
 from plans import plan_with
 
 
 @pytest.fixture
+def audit_of(path, **options):
+    dataset, errors = load_dataset(path), []
+    plan = plan_despite_errors(dataset, errors)
+    return audit_dataset(dataset, plan, errors=errors, **options)
+
+
 def data(phantoms, tmp_path):
     return shutil.copytree(phantoms, tmp_path / "data")
 
@@ -25,7 +32,7 @@ def change(path, values=lambda array: array, affine=lambda matrix: matrix):
 
 
 def found(dataset, level):
-    findings = audit_dataset(load_dataset(dataset), make_plan).at(level)
+    findings = audit_of(dataset).at(level)
     return {finding.cases: finding.message for finding in findings}
 
 
@@ -82,7 +89,7 @@ def test_training_lists_all_errors_however_short_its_budget(data, tmp_path):
 
 
 def test_cases_that_there_is_no_time_for_are_counted(phantoms):
-    audit = audit_dataset(load_dataset(phantoms / "dense.yaml"), make_plan, seconds=0)
+    audit = audit_of(phantoms / "dense.yaml", seconds=0)
     assert "8 of 8 cases were not checked" in audit.at("note")[0].message
 
 
@@ -134,7 +141,7 @@ def test_a_point_that_resampling_loses_is_reported(make_dataset):
     strokes = np.full((8, 8, 8), -1)
     strokes[0, :2, :2], strokes[1, 0, 0], strokes[7] = 1, 2, 0
     dataset = load_dataset(make_dataset([(strokes, strokes)], classes="{background: 0, a: 1, b: 2}"))
-    audit = audit_dataset(dataset, lambda _: plan_with(spacing=(2, 2, 2)))
+    audit = audit_dataset(dataset, plan_with(spacing=(2, 2, 2)))
     assert audit.cases[0].facts.overruled.tolist() == [0, 0, 1]
     assert [str(each) for each in audit.at("warning")] == ["c0: Resampling loses 1 of the marks of 'b'."]
 
@@ -182,5 +189,5 @@ def test_names_stay_text_and_only_the_same_data_sets_page_is_renewed(make_datase
 
 @pytest.mark.real_data
 def test_scribbles_that_people_drew_raise_no_alarm(shared_data):
-    audit = audit_dataset(load_dataset(shared_data / "acdc" / "scribbles.yaml"), make_plan)
+    audit = audit_of(shared_data / "acdc" / "scribbles.yaml")
     assert audit.summary == "0 errors and 0 warnings in 120 training and 0 validation cases."

@@ -73,6 +73,14 @@ def test_other_options_or_data_start_afresh_and_spare_the_unfinished_run(dataset
         assert steps_taken(dataset, out, stop_at=2) == [1, 2]
 
 
+def test_an_unfinished_run_of_another_release_says_so(dataset, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("monai_weaksup.bundle.training._RELEASE", "0.0.1-format-1")
+        steps_taken(dataset, tmp_path / "model", stop_at=3)
+    with pytest.warns(UserWarning, match="begun by another release"):
+        assert steps_taken(dataset, tmp_path / "model", stop_at=2) == [1, 2]
+
+
 def test_a_full_disk_leaves_the_last_good_checkpoint(dataset, tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -86,12 +94,12 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(dataset, tmp_path, monkeypa
 
 
 def test_a_model_that_was_half_delivered_is_completed_without_training(dataset, tmp_path, monkeypatch):
-    def copy_and_die(source, root):
-        files.copy_files(source, root, only=set(files.shared_files(source)) - {files.WEIGHTS})
+    def copy_and_die(source, root, only):
+        files.copy_files(source, root, only=set(only) - {files.WEIGHTS})
         raise SystemExit
 
     with monkeypatch.context() as patch:
-        patch.setattr("monai_weaksup.workflows.train.copy_files", copy_and_die)
+        patch.setattr("monai_weaksup.bundle.delivery.copy_files", copy_and_die)
         with pytest.raises(SystemExit):
             steps_taken(dataset, tmp_path / "model")
     assert steps_taken(dataset, tmp_path / "model") == []

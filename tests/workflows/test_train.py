@@ -146,7 +146,7 @@ def test_a_class_name_cannot_become_code(make_dataset, tmp_path, name):
 def test_the_demo_leaves_a_model_a_picture_and_scores(tmp_path):
     result = demo(out=tmp_path, minutes=0.01)
     assert result.picture.read_bytes().startswith(b"\x89PNG")
-    assert Model(result.model).plan.classes.names == ["background", "body", "tail"]
+    assert Model(result.model).plan.classes.names == ("background", "body", "tail")
     assert len(result.evaluation.cases) == 6
     with pytest.raises(InputError, match="already exists"):
         demo(out=tmp_path)
@@ -169,5 +169,5 @@ def test_a_model_learns_without_a_labelled_voxel(make_balls, tmp_path, kind):
     dataset = simulate(labels, images=images, out=tmp_path / kind, kind=kind)
     train(dataset.dataset_file, out=tmp_path / "model", steps=80, device="cpu")
     predict(tmp_path / "model", images, out=tmp_path / "predictions")
-    assert "ConstraintLoss" in (tmp_path / "model" / "configs" / "train.json").read_text()
+    assert "<figcaption>crf: ends at" in (tmp_path / "model.run" / "report.html").read_text("utf-8")
     assert evaluate(tmp_path / "predictions", labels).mean_dice > 0.75

@@ -78,7 +78,7 @@ class Audit:
 
 def audit_dataset(
     dataset: DatasetSpec,
-    planner: Callable[[DatasetSpec], Plan],
+    plan: Plan | None,
     *,
     errors: Sequence[str] = (),
     seconds: float = math.inf,
@@ -88,15 +88,14 @@ def audit_dataset(
 
     Args:
         dataset: The data set.
-        planner: Makes a data set's plan.
-        errors: What was found wrong while loading it.
+        plan: What training would do. Without one, the cases are checked on their own grids only.
+        errors: What was found wrong while loading it and making its plan.
         seconds: Cases that are not begun within this time are skipped, and a note says so. The limit
             falls away at the first error, since there will be no training to save the time for.
         on_case: Called with each case that was read and, unless that failed, its content. It may be
             called from several threads at once.
     """
-    plan, general = _plan_around_errors(dataset, planner)
-    general += [Finding("error", message) for message in errors]
+    general = [Finding("error", message) for message in errors]
     entries = [CaseAudit(case) for case in dataset.cases]
     entries += [CaseAudit(case, is_validation=True) for case in dataset.validation]
     deadline, pending = time.monotonic() + seconds, set(range(len(entries)))
@@ -130,19 +129,10 @@ def _has_error(entry: CaseAudit) -> bool:
     return any(finding.level == "error" for finding in entry.findings)
 
 
-def _plan_around_errors(
-    dataset: DatasetSpec, planner: Callable[[DatasetSpec], Plan]
-) -> tuple[Plan | None, list[Finding]]:
-    """Return the plan of the cases that can be read, and the error that stopped the plan of all."""
-    try:
-        return planner(dataset), []
-    except InputError as error:
-        failure = [Finding("error", str(error))]
-    readable = (case for case in dataset.cases if not _has_error(audit_case(case, dataset.classes, None)[0]))
-    try:
-        return planner(replace(dataset, cases=tuple(readable))), failure
-    except InputError:
-        return None, failure
+def readable_part(dataset: DatasetSpec) -> DatasetSpec:
+    """Return a data set without the training cases that have an error of their own."""
+    cases = (case for case in dataset.cases if not _has_error(audit_case(case, dataset.classes, None)[0]))
+    return replace(dataset, cases=tuple(cases))
 
 
 def _unsupervised_classes(dataset: DatasetSpec, entries: Sequence[CaseAudit]) -> Iterator[Finding]:

@@ -50,6 +50,12 @@ class TrainingBatches(Dataset):
         cache_dir: A folder for the prepared cases.
         rank: Each of several processes that train together draws other patches.
         unannotated: Further cases, whose images alone are used.
+
+    Attributes:
+        has_bounds: Whether a case has bounds. Like the next two, it is known after `prepare`.
+        has_boxes: Whether a case has boxes.
+        relies_on_constraints: Whether a class is mostly learnt from seeds, boxes or descriptors, and not
+            from full masks or from strokes with background around them.
     """
 
     def __init__(
@@ -69,6 +75,7 @@ class TrainingBatches(Dataset):
         self.store = CaseStore(self.data, classes, plan, cache_dir)
         self.unannotated = CaseStore(unannotated, classes, plan, cache_dir)
         self.rank, self.period = rank, 1
+        self.has_bounds = self.has_boxes = self.relies_on_constraints = False
         self._usable: list[int] = []
         self._chances: np.ndarray | None = None
         self._constrained: list[int] = []
@@ -117,11 +124,17 @@ class TrainingBatches(Dataset):
             raise InputError("There are no annotated cases to train on. Pass a dataset file.")
         self.store.prepare(on_case)
         facts = [_facts(case) for case in self.store]
-        marked, boxed, anchored, constrained, voxels = map(np.array, zip(*facts, strict=True))
+        marked, boxed, anchored, bounded, voxels = map(np.array, zip(*facts, strict=True))
         if messages := missing_supervision(self.store.classes, self.data, marked, boxed):
             raise InputError("\n".join(messages))
         self.unannotated.prepare(on_case)
-        self._usable, self._constrained = (np.flatnonzero(kind).tolist() for kind in (anchored, constrained))
+        constrained = bounded | boxed.any(axis=1)
+        self._usable = np.flatnonzero(anchored.any(axis=1)).tolist()
+        self._constrained = np.flatnonzero(constrained).tolist()
+        self.has_bounds, self.has_boxes = bool(bounded.any()), bool(boxed.any())
+        outlined = marked & marked[:, :1]
+        only_located = anchored & ~outlined & constrained[:, None]
+        self.relies_on_constraints = bool((only_located.sum(axis=0) > outlined.sum(axis=0))[1:].any())
         if self.store.undrawn.any():
             self._chances = _balanced_chances(~self.store.undrawn[self._usable, 1:])
         if self._constrained:  # Whole scans get at most about half of the time.
@@ -131,7 +144,7 @@ class TrainingBatches(Dataset):
             )
 
     def _draw(self, case: PreparedCase, view: PatchGrid, rng: np.random.Generator) -> dict[str, Tensor]:
-        patch = cut_patch(case, view.transform, view.shape, rng)
+        patch = cut_patch(case, view.transform, view.shape)
         guide, mask, label, propagated = map(torch.from_numpy, patch)
         return {
             "image": random_appearance(guide, rng, self.plan) * mask,
@@ -159,11 +172,11 @@ def _stack(items: Sequence[dict[str, Tensor]]) -> dict[str, Any]:
     return {key: torch.stack([item[key] for item in items]) for key in items[0]}
 
 
-def _facts(case: PreparedCase) -> tuple[np.ndarray, np.ndarray, int, int, int]:
-    """Return a case's painted and boxed classes, and count its anchors, constraints and voxels.
+def _facts(case: PreparedCase) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool, int]:
+    """Return a case's painted, boxed and anchored classes, whether it has bounds, and its size in voxels.
 
     They are copies, so that the files of a large data set are not all open at once.
     """
-    boxed = np.isin(range(len(case.marked)), case.boxes["channel"])
-    constraints = len(case.boxes) + len(case.bounds)
-    return case.marked.copy(), boxed, len(case.anchors), constraints, case.annotation.size
+    channels = range(len(case.marked))
+    boxed, anchored = np.isin(channels, case.boxes["channel"]), np.isin(channels, case.anchors[:, 0])
+    return case.marked.copy(), boxed, anchored, len(case.bounds) > 0, case.annotation.size

@@ -1,0 +1,167 @@
+"""Turning the configs of an earlier bundle format into today's. No other module knows what they held.
+
+Format 1 had a flat plan and spelt out its U-Net, and its train config wired the plumbing itself. Only that
+is rewritten, so a user's edits carry over. The weights are the same in both formats.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+
+from monai_weaksup.plan import Channel, LabelSpace, Measured, Plan, Preprocessing, TrainingSchedule
+from monai_weaksup.plan.network import unet_spec
+from monai_weaksup.plan.preprocessing import default_channel_names
+
+Config = dict[str, Any]
+
+_PARTS = {"preprocessing": Preprocessing, "schedule": TrainingSchedule, "measured": Measured}
+_PLAN_ATTRIBUTES = {
+    **{field.name: f"@plan.{name}.{field.name}" for name, part in _PARTS.items() for field in fields(part)},
+    "channels": "len(@plan.preprocessing.channels)",
+    "thick_slices": "@plan.preprocessing.thick_slices",
+    "class_names": "@plan.classes.names",
+    "class_values": "@plan.classes.values",
+    "divisor": "@plan.network.divisor",
+    "kernel_sizes": "@plan.network.arguments['kernel_size']",
+    "strides": "@plan.network.arguments['strides']",
+    "filters": "@plan.network.arguments['filters']",
+}
+_UNET = {
+    "_target_": "monai.networks.nets.DynUNet",
+    "spatial_dims": 3,
+    "in_channels": "$@plan.channels",
+    "out_channels": "$len(@plan.class_names)",
+    "kernel_size": "$@plan.kernel_sizes",
+    "strides": "$@plan.strides",
+    "upsample_kernel_size": "$@plan.strides[1:]",
+    "filters": "$@plan.filters",
+    "norm_name": "batch",
+}
+_PLUMBING = {
+    "cache_dir": "$str(unfinished_folder(@bundle_root) / 'cases')",
+    "dataset_spec": "$load_dataset(Path(@dataset_dir, @dataset_file)) if @dataset_file else None",
+    "source": "$read_ancestor(@source_dir)",
+    "teacher": "$read_ancestor(@teacher_dir)",
+    "methods": "$make_methods(@network_def, @train#dataset, @run_dir, source=@source, teacher=@teacher)",
+}
+_BATCHES = {
+    "_target_": "monai_weaksup.data.TrainingBatches",
+    "data": "$@dataset_spec.cases if @dataset_spec else []",
+    "classes": "$(@dataset_spec or @plan).classes",
+    "plan": "@plan",
+    "cache_dir": "@cache_dir",
+    "rank": "$rank()",
+    "unannotated": "$unannotated_cases(@dataset_spec, @plan) if @dataset_spec else []",
+}
+
+
+def migrate(config: Any) -> Any:
+    """Return a bundle's config in today's format. One that has it already comes back equal."""
+    if not isinstance(config, dict):
+        return config
+    config = dict(config)
+    if config.get("network_def") == _UNET:
+        config["network_def"] = "$@plan.build_network()"
+    if "few_shot_method" in config and "feature_layers" not in config["network_def"]:
+        config["network_def"] = config["network_def"] | {"feature_layers": "$@plan.network.feature_layers"}
+    if config.get("scores") == "$evaluate(@output_dir, @references).to_json()":  # It ignored labels' names.
+        config["imports"] = [*config["imports"], "$from monai_weaksup.bundle import Model"]
+        config["class_names"] = "$Model(@bundle_root, device='cpu').plan.classes.names_by_value"
+        config["scores"] = "$evaluate(@output_dir, @references, class_names=@class_names).to_json()"
+    plan = config.get("plan")
+    if isinstance(plan, dict) and plan.get("_target_") == "monai_weaksup.data.Plan":
+        config["plan"] = {"_target_": "monai_weaksup.plan.read_plan", **asdict(_split_plan(plan))}
+    if "dataset_spec" in config and "train" in config:
+        config = _with_training_run(config)
+    return _with_new_attributes(config)
+
+
+def _split_plan(flat: Config) -> Plan:
+    def known(*names: str) -> Config:
+        return {name: flat[name] for name in names if name in flat}
+
+    parts = {name: known(*(field.name for field in fields(part))) for name, part in _PARTS.items()}
+    example = LabelSpace()
+    return Plan(
+        classes=LabelSpace(flat.get("class_names", example.names), flat.get("class_values", example.values)),
+        preprocessing=Preprocessing(**parts["preprocessing"] | {"channels": _channels(flat)}),
+        network=unet_spec(**known("kernel_sizes", "strides", "filters")),
+        schedule=TrainingSchedule(**parts["schedule"]),
+        measured=Measured(**parts["measured"]),
+        **known("volume_priors", "corrections"),
+    )
+
+
+def _channels(flat: Config) -> list[Channel]:
+    """Return the channels of a flat plan, which mostly had one CT window for all of them, or none."""
+    if "normalisation" in flat:
+        return [Channel(**channel) for channel in flat["normalisation"]]
+    names = default_channel_names(flat.get("channels", 1), flat.get("channel_endings"))
+    window = flat.get("ct_window")
+    if window is None:
+        return [Channel(name) for name in names]
+    # A window could be declared for scans in any units. Only Hounsfield's go below 0.
+    darkest = flat["profile"]["quantiles"][0][0] if flat.get("profile") else -2
+    is_hounsfield = len(names) == 1 and np.interp(darkest, [-2, 2], window) < -50 and window[0] < -100
+    return [Channel(name, "ct", window, True if is_hounsfield else None) for name in names]
+
+
+def _with_training_run(old: Config) -> Config:
+    """Replace the plumbing of a train config by one `TrainingRun`."""
+    edited = [key for key, value in _PLUMBING.items() if old.get(key, value) != value]
+    edited += [
+        f"train#dataset#{key}" for key, value in old["train"]["dataset"].items() if value != _BATCHES.get(key)
+    ]
+    if edited:
+        warnings.warn(
+            f"The train config no longer has {', '.join(edited)}, so those edits do not apply.", stacklevel=3
+        )
+    new = {key: value for key, value in old.items() if key not in _PLUMBING}
+    for option in ("source_dir", "teacher_dir", "architecture"):
+        new.setdefault(option, None)
+    new["training"] = {
+        "_target_": "monai_weaksup.bundle.TrainingRun",
+        "root": "@bundle_root",
+        "dataset": "$@dataset_file and Path(@dataset_dir, @dataset_file)",
+        **{key: f"@{key}" for key in ("device", "source_dir", "teacher_dir", "architecture")},
+    }
+    if str(old["plan"]).startswith("$make_plan(@dataset_spec"):
+        new["plan"] = "$@training.make_plan(steps=@steps, seed=@seed)"
+    if old["network_def"] == "$@plan.build_network()":
+        new["network_def"] = "$@training.make_network(@plan)"
+    new["methods"] = "$@training.make_methods(@network_def, @train#dataset, @run_dir)"
+    train = old["train"]
+    new["train"] = train | {
+        "dataset": "$@training.make_batches(@plan, @network_def)",
+        "dataloader": train["dataloader"] | {"sampler": "$@training.make_sampler(@plan)"},
+        "trainer": {"methods": "@methods"} | train["trainer"] | {"plan": "$@train#dataset.plan"},
+    }
+    run = "$@training.run(@train#trainer, @train#dataset, @overwrite)"
+    new["run"] = ["$@training.check(@overwrite)", *_replacing("$run_training(", run, old["run"])]
+    new["finalize"] = _replacing("$discard_unfinished(", "$@training.finalize()", old["finalize"])
+    called = set(re.findall(r"(?<![.@\w])\w+(?=[(.])", str(new | {"imports": None})))
+    new["imports"] = [
+        line for line in old["imports"] if "monai_weaksup" not in line or line.split()[-1] in called
+    ]
+    return new
+
+
+def _replacing(start: str, new: str, expressions: list[str]) -> list[str]:
+    return [new if str(expression).startswith(start) else expression for expression in expressions]
+
+
+def _with_new_attributes(value: Any) -> Any:
+    """Make the expressions in a config look for the plan's fields in its parts."""
+    if isinstance(value, dict):
+        return {key: _with_new_attributes(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_new_attributes(item) for item in value]
+    if not (isinstance(value, str) and value.startswith("$")):
+        return value
+    value = value.replace("@dataset_spec", "@training.dataset")
+    return re.sub(r"@plan\.(\w+)", lambda match: _PLAN_ATTRIBUTES.get(match[1], match[0]), value)
