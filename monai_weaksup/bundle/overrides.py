@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import traceback
 from typing import Any
 
 import torch
 from monai.bundle import ReferenceResolver
+from pydantic import ValidationError
 from torch import nn
 
+from monai_weaksup.data.dataset.choices import PlanChoices
+from monai_weaksup.data.dataset.parsing import load_yaml
 from monai_weaksup.data.planning.network import with_network
 from monai_weaksup.engines import ObjectiveTrainer
 from monai_weaksup.engines.ranks import unwrapped
@@ -16,6 +20,20 @@ from monai_weaksup.errors import InputError
 from monai_weaksup.plan import Plan
 
 _CONFIG_KEYS = ("_requires_", "_desc_", "_disabled_", "_mode_")  # MONAI's own, and no arguments.
+
+
+def read_architecture(entry: object) -> dict[str, Any] | None:
+    """Return the config of the network that `entry` names as a dataset file's `network` does, if any.
+
+    Raises:
+        InputError: MONAI has no such network or argument.
+    """
+    if entry is None:
+        return None
+    try:
+        return PlanChoices(network=load_yaml(json.dumps(entry))).network
+    except ValidationError as error:
+        raise InputError(f"The `architecture` is wrong: {error.errors()[0]['ctx']['error']}") from error
 
 
 def adopt_network(plan: Plan, network: nn.Module) -> Plan:
@@ -36,9 +54,9 @@ def require_storable(network: nn.Module, plan: Plan) -> None:
         planned = plan.build_network()
     if repr(network) != repr(planned):
         raise InputError(
-            f"This {type(network).__name__} is not the network that the bundle would predict with. Choose one "
-            "with `architecture`, or make `network_def` a component with a `_target_` and plain arguments. "
-            f"It needs {len(plan.preprocessing.channels)} input and {len(plan.classes)} output channels."
+            f"This {type(network).__name__} is not the network that the bundle would predict with. Use "
+            "`architecture`, or make `network_def` a component with a `_target_` and plain arguments, with "
+            f"in_channels {len(plan.preprocessing.channels)} and out_channels {len(plan.classes)}."
         )
 
 

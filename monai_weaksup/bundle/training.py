@@ -20,7 +20,7 @@ from monai_weaksup.bundle.ancestors import read_ancestor
 from monai_weaksup.bundle.destination import check_untrained, record_bundle, sole_writer
 from monai_weaksup.bundle.files import FORMAT_VERSION, run_folder
 from monai_weaksup.bundle.fingerprints import fingerprint
-from monai_weaksup.bundle.overrides import adopt_network, describe_recipe, require_planned
+from monai_weaksup.bundle.overrides import adopt_network, describe_recipe, read_architecture, require_planned
 from monai_weaksup.bundle.trained import save_trained
 from monai_weaksup.data import DatasetSpec, TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.planning.network import with_network
@@ -73,7 +73,7 @@ class TrainingRun:
         self.root, self.device = Path(root).resolve(), torch.device(device)
         self.dataset = load_dataset(dataset) if isinstance(dataset, Path | str) else dataset
         self.source, self.teacher = read_ancestor(source_dir), read_ancestor(teacher_dir)
-        self.architecture, self.recipe = architecture, recipe
+        self.architecture, self.recipe = read_architecture(architecture), recipe
         self.history = TermHistory()
         self._unfinished = run_folder(root) / _UNFINISHED
         self._batches: TrainingBatches | None = None

@@ -57,7 +57,7 @@ class Plan:
 
 
 def read_plan(**stored: Any) -> Plan:
-    """Return the plan that `dataclasses.asdict` turned into these plain values, or without any the example."""
+    """Return the plan that `dataclasses.asdict` turned into these values. Without any it is the example."""
     if not stored:
         return Plan()
     classes, preprocessing = stored["classes"], stored["preprocessing"]

@@ -19,7 +19,7 @@ from monai_weaksup.data.audit.dataset import Audit
 from monai_weaksup.data.suspects import FEWEST_CASES
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.engines.methods.dividemix import SUSPECTS
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, plural
 from monai_weaksup.io import atomic_path
 from monai_weaksup.io.tables import read_table
 from monai_weaksup.plan.schedule import FINDS_SUSPECTS
@@ -111,8 +111,7 @@ def find_report(root: Path) -> tuple[Path, list[str]]:
     folder = run_folder(root)
     scores = json.loads((folder / SCORES).read_bytes())["summary"] if (folder / SCORES).exists() else []
     if count := len({row["case"] for row in _read_suspects(folder) or ()}):
-        cases = f"{count} case{'s' * (count > 1)}"
-        scores.append(f"The annotations of {cases} may be wrong. The report lists them.")
+        scores.append(f"The annotations of {plural(count, 'case')} may be wrong. The report lists them.")
     return folder / REPORT, [*(folder / NOTES).read_text("utf-8").splitlines(), *scores]
 
 

@@ -55,7 +55,7 @@ def train_bundle(root, dataset, **options):
     "override",
     [
         {"network_def": SEGRESNET | {"in_channels": 1, "out_channels": "$len(@plan.classes)"}},
-        {"architecture": SEGRESNET},
+        {"architecture": {"name": "SegResNet", "init_filters": 8, "blocks_down": [1, 1], "blocks_up": [1]}},
     ],
 )
 def test_another_network_is_trained_and_stored(annotate, tmp_path, override):

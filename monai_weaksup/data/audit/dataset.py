@@ -20,7 +20,7 @@ from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
 from monai_weaksup.data.dataset.patients import describe_patients
 from monai_weaksup.data.planning.unannotated import unannotated_cases
-from monai_weaksup.errors import InputError
+from monai_weaksup.errors import InputError, plural
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import Plan
 
@@ -51,11 +51,8 @@ class Audit:
         """One sentence that counts the cases and findings."""
         validation = sum(entry.is_validation for entry in self.cases)
         training = sum(entry.case.is_supervised and not entry.is_validation for entry in self.cases)
-        errors, warnings = len(self.at("error")), len(self.at("warning"))
-        return (
-            f"{errors} error{'s' * (errors != 1)} and {warnings} warning{'s' * (warnings != 1)} "
-            f"in {training} training and {validation} validation cases."
-        )
+        errors, warnings = plural(len(self.at("error")), "error"), plural(len(self.at("warning")), "warning")
+        return f"{errors} and {warnings} in {training} training and {validation} validation cases."
 
     def median_share(self, channel: int) -> float:
         """Return the share of voxels that is annotated as `channel`, among the cases that have any."""
