@@ -80,8 +80,8 @@ def test_configs_name_only_these_paths():
         "inference.": "AdaptiveInferer FewShotInferer LoadImageVolumed PrepareImaged PrototypeNetwork "
         "RestoreLabelsd SaveImageVolumed VolumeInferer",
         "io.": "find_scans",
-        "losses.": "BoxLoss ConstraintLoss GatedCRFLoss Objective PartialCrossEntropyLoss PropagatedLabelLoss "
-        "QuadraticPenalty Ramp",
+        "losses.": "BoxLoss ConstraintLoss GatedCRFLoss Objective PartialCrossEntropyLoss "
+        "PropagatedLabelLoss QuadraticPenalty Ramp",
         "ops.": "choose_device place_network",
         "plan.": "read_plan",
     }

@@ -7,7 +7,7 @@ from monai.bundle import run
 from monai_weaksup import InputError, adapt, export, predict, simulate
 from monai_weaksup.bundle import Model, TrainingRun
 from monai_weaksup.bundle.files import TEMPLATE, copy_template
-from monai_weaksup.io import Volume, write_volume
+from monai_weaksup.io import Volume, read_labels, write_volume
 from monai_weaksup.workflows.train import open_trainer
 
 PRIORS = "\npriors: {body: {volume_ml: [0.1, 0.5]}, tail: {volume_ml: [0.1, 0.5]}}\n"
@@ -23,6 +23,10 @@ def annotate(make_balls, tmp_path):
                 write_volume(folder / f"{seed}.nii", Volume(volume.data[..., ::2, ::2, ::2], np.eye(4)))
         names = {1: "body", 2: "tail"}
         path = simulate(labels, images=images, out=tmp_path / kind, kind=kind, class_names=names).dataset_file
+        if kind == "points":  # Without their background they are seeds.
+            for file in path.parent.rglob("*.nii*"):
+                points = read_labels(file)
+                write_volume(file, Volume(points.data % 3, points.affine))
         path.write_text(path.read_text() + extra)
         return path
 
@@ -34,7 +38,7 @@ def annotate(make_balls, tmp_path):
     [
         ("scribbles", "", {"strokes": 0.3}),
         ("scribbles", PRIORS, {"strokes": 0.3, "bounds": 1}),
-        ("points", "", {"strokes": 1, "crf": 3, "bounds": 1}),
+        ("points", PRIORS, {"strokes": 1, "crf": 3, "bounds": 1}),
         ("descriptors", "", {"strokes": 1, "crf": 3, "bounds": 1}),
         ("boxes", "", {"strokes": 1, "crf": 3, "boxes": 0.1}),
     ],
