@@ -46,12 +46,6 @@ def extend_grid(grid: Grid, other: Grid) -> Grid:
     return crop_grid(grid, tuple(map(slice, start.tolist(), stop.tolist())))
 
 
-def slice_axis(grid: Grid) -> int:
-    """Return the axis across a scan's slices: its only flat one, else its coarsest, else its last."""
-    coarseness = np.where(np.array(grid.shape) == 1, np.inf, grid.spacing)
-    return int(np.flatnonzero(coarseness >= 0.9 * coarseness.max())[-1])
-
-
 def grow(mask: np.ndarray, voxels: ArrayLike) -> np.ndarray:
     """Dilate a mask by a few voxels per axis. Shifted views are many times faster than a general filter."""
     grown = mask.copy()

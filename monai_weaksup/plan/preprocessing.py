@@ -93,16 +93,6 @@ def default_channel_names(channels: int, endings: Sequence[str] | None) -> list[
     return [f"channel {index}" for index in range(channels)]
 
 
-def stored_spacing(spacing: np.ndarray) -> list[float]:
-    """Drop the noise of a header's arithmetic from a voxel size, but no digit of one in micrometres."""
-    return [float(f"{mm:.5g}") for mm in spacing]
-
-
-def is_thick(spacing: Sequence[float] | np.ndarray) -> bool:
-    """Tell whether the first axis is much coarser than both others."""
-    return bool(spacing[0] >= THICK_RATIO * max(spacing[1:]))
-
-
 def slice_spacing(spacing: ArrayLike, shape: Sequence[int] | None = None) -> np.ndarray:
     """Return a scan's voxel size in mm, with a lone slice counted as thick whatever its header says."""
     spacing = np.asarray(spacing)

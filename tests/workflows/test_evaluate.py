@@ -141,7 +141,7 @@ def with_ignored(image, value, where=np.s_[:, :, ::2]):
     return nib.Nifti1Image(mask, image.affine)
 
 
-@pytest.mark.parametrize(("value", "options"), [(255, {}), (-1, {}), (4, {}), (-100, {"ignore": -100})])
+@pytest.mark.parametrize(("value", "options"), [(255, {}), (-1, {}), (4, {}), (-100, {}), (9, {"ignore": 9})])
 def test_voxels_that_were_not_annotated_count_for_nothing(score, value, options):
     references = {"a": with_ignored(cube(), value), "b": with_ignored(cube(), value, np.s_[6:8, 2:6, 2:6])}
     result = score({"a": cube(1), "b": cube(1)}, references, tolerance_mm=0, **options)
@@ -162,6 +162,24 @@ def test_a_value_that_may_be_a_class_or_not_is_asked_about(score, tmp_path):
     folders = tmp_path / "predictions", tmp_path / "references"
     assert evaluate(*folders, ignore=255).mean_dice == 1
     assert evaluate(*folders, class_names={255: "cyst"}).classes["cyst"].missed == 1
+
+
+@pytest.mark.parametrize(("value", "where"), [(99, np.s_[2:4, 2:6, 2:6]), (2, np.s_[:, :, 7:])])
+def test_a_far_value_or_a_missed_slab_is_asked_about_too(score, value, where):
+    with pytest.raises(InputError, match=f"--ignore {value}"):
+        score({"a": cube()}, {"a": with_ignored(cube(), value, where)})
+
+
+def test_a_missed_layer_of_a_2d_image_is_a_class(score):
+    layers = np.zeros((20, 20, 1), np.uint8)
+    layers[:, 5:9], layers[:, 9:12] = 1, 2
+    found, true = (nib.Nifti1Image(labels, np.eye(4)) for labels in (layers % 2, layers))
+    assert score({"a": found}, {"a": true}).mean_dice == 0.5
+
+
+def test_255_is_the_class_of_a_binary_mask(score):
+    reference = with_ignored(cube(), 255, np.asarray(cube().dataobj) > 0)
+    assert score({"a": with_ignored(cube(), 0, ...)}, {"a": reference}).classes["class_255"].missed == 1
 
 
 def save_layers(path, tumour):

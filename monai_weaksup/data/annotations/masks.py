@@ -14,8 +14,9 @@ from monai_weaksup.io import Segment, Volume, read_labels, read_segment_names, r
 from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 
 _FEW_CLASSES = 32  # No scan has so few grey levels.
-_NAMES = {"ignore", "ignored", "unlabelled", "unlabeled"}
-_CUSTOMARY = {255, 65535}
+_IGNORE_NAMES = {"ignore", "ignored", "unlabelled", "unlabeled"}
+_CUSTOMARY_IGNORE = {255, 65535}
+_FAR_ABOVE = 16  # Beyond twice the highest class and this, a value does not continue their numbering.
 
 
 def read_mask(path: Path, names: Mapping[int, str] | None = None, ignore: Collection[int] = ()) -> Volume:
@@ -106,39 +107,53 @@ def find_ignore_values(
 ) -> set[int]:
     """Return the values that are evidently no class.
 
-    Those are -1 and any value with a name such as `ignore`. So is the references' highest value if it has
-    no name, fills a whole slice and is never predicted.
+    Those are a lone negative value, and any value with a name such as `ignore`. So is the references' highest
+    value if it has no name, is never predicted, and fills half of a reference, or else fills whole slices
+    and does not follow on the other classes.
 
     Raises:
         InputError: The references hold a value such as 255 that may be either.
     """
-    ignored = {value for value, name in names.items() if name_key(name) in _NAMES}
+    ignored = {value for value, name in names.items() if name_key(name) in _IGNORE_NAMES}
     holders: dict[int, Path] = {}
-    filling = set()
+    filling_slices, filling_half, classes = set(), set(), {0, *names}
     for path in references:
         if read_segment_names(path) is None:
             labels = read_labels(path).data
             highest = int(labels.max())
+            region = labels == highest
             holders.setdefault(highest, path)
-            if highest > 0 and _fills_a_slice(labels == highest):
-                filling.add(highest)
-            if labels.min() == -1:
-                ignored.add(-1)
+            classes |= {highest, int(labels.max(where=~region, initial=0))}
+            if len(negative := np.unique(labels[labels < 0])) == 1:  # An image has many.
+                ignored.add(int(negative[0]))
+            if _fills_a_slice(region):
+                filling_slices.add(highest)
+            if 0.5 <= region.mean() < 1:
+                filling_half.add(highest)
     value = max(holders, default=0)
-    if value in names or value not in filling | _CUSTOMARY:
+    if value <= 0 or value in names:
         return ignored
-    if any((read_labels(path).data == value).any() for path in predictions):
+    for path in predictions:
+        labels = read_labels(path).data
+        if (labels == value).any():
+            return ignored
+        classes.add(int(labels.max()))
+    highest_class = max(other for other in classes if other < value)
+    if highest_class == 0 and value not in filling_slices:  # A binary mask, of 0 and 255 for example.
         return ignored
-    if value not in filling:
+    is_apart = value > highest_class + 1
+    if highest_class > 0 and (value in filling_half or (value in filling_slices and is_apart)):
+        return ignored | {value}
+    if value in filling_slices | _CUSTOMARY_IGNORE or value > 2 * highest_class + _FAR_ABOVE:
         raise InputError(
             f"{holders[value]} has the value {value}, which no prediction has. If it marks voxels that were "
             f"not annotated, pass --ignore {value}. If it is a class, name it with --class {value}=NAME."
         )
-    return ignored | {value}
+    return ignored
 
 
 def _fills_a_slice(region: np.ndarray) -> bool:
-    """Tell whether a region holds a whole slice, without being all there is."""
-    axes = (axis for axis, size in enumerate(region.shape) if size > 1)
-    slices = (region.all(axis=tuple({0, 1, 2} - {axis})) for axis in axes)
-    return any(is_filled.any() for is_filled in slices) and not region.all()
+    """Tell whether a region holds a whole slice, without being all there is. A 2D image has no slices."""
+    if 1 in region.shape or region.all():
+        return False
+    return any(region.all(axis=plane).any() for plane in ((0, 1), (0, 2), (1, 2)))

@@ -126,9 +126,7 @@ def decide_missing(cases: Sequence[Case], classes: LabelSpace, others: Sequence[
     for channel in range(1, len(classes)):
         examples = [drawing for drawing in everything if channel in drawing.structures]
         examples = [drawing for drawing in examples if drawing.is_full_mask] or examples
-        is_organ = (
-            len(examples) > 1 and _keeps_its_size(examples, channel) and _keeps_its_place(examples, channel)
-        )
+        is_organ = len(examples) > 1 and _is_organ(examples, channel)
         for case in cases:
             drawing = drawings.get(case)
             if drawing and channel in drawing.missing:
@@ -172,7 +170,7 @@ def _judge(drawing: _Drawing, channel: int, examples: Sequence[_Drawing], is_org
         return True, "its place or size varies from case to case, like a lesion's"
     if _is_outside(drawing, channel, examples):
         return True, "its usual place lies outside those scans"
-    return False, "it keeps its place and size from case to case, like an organ"
+    return False, "it keeps its place from case to case, like an organ"
 
 
 def _keeps_its_size(examples: Sequence[_Drawing], channel: int) -> bool:
@@ -181,16 +179,19 @@ def _keeps_its_size(examples: Sequence[_Drawing], channel: int) -> bool:
     return len(whole) < 2 or LIMITS.are_alike(whole, np.log(LIMITS.volume_factor))
 
 
-def _keeps_its_place(examples: Sequence[_Drawing], channel: int) -> bool:
+def _is_organ(examples: Sequence[_Drawing], channel: int) -> bool:
     """Measure the place from the middle of the scan and, since fields of view differ, from other classes."""
-    length = np.median([example.structures[channel].region.size.max() for example in examples])
-    side = np.median([example.scan.size.mean() for example in examples])
-    limit = max(LIMITS.shift_in_lengths * length, LIMITS.shift_in_scans * side)
-    from_middle = [example.structures[channel].region.centre - example.scan.centre for example in examples]
     landmarks = {other for example in examples for other in example.structures} - {channel}
-    frames = [from_middle, *(_offsets(examples, channel, landmark) for landmark in landmarks)]
-    fewest = max(2, len(examples) / 2)
-    return any(LIMITS.are_alike(offsets, limit) for offsets in frames if len(offsets) >= fewest)
+    from_others = [_offsets(examples, channel, landmark) for landmark in landmarks]
+    from_others = [offsets for offsets in from_others if len(offsets) >= max(2, len(examples) / 2)]
+    length = np.median([example.structures[channel].region.size.max() for example in examples])
+    limit = LIMITS.shift_in_lengths * length
+    if any(LIMITS.are_alike(offsets, limit) for offsets in from_others):
+        return True  # Whatever its size, which a heart's chamber changes with every beat.
+    from_middle = [example.structures[channel].region.centre - example.scan.centre for example in examples]
+    limit = max(limit, LIMITS.shift_in_scans * np.median([example.scan.size.mean() for example in examples]))
+    keeps_its_place = any(LIMITS.are_alike(offsets, limit) for offsets in (from_middle, *from_others))
+    return keeps_its_place and _keeps_its_size(examples, channel)
 
 
 def _offsets(examples: Sequence[_Drawing], channel: int, landmark: int) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -16,11 +16,12 @@ from monai_weaksup.data.annotations.supervision import settle_supervision
 from monai_weaksup.data.audit.findings import Finding, Level
 from monai_weaksup.data.audit.measurements import CaseFacts, Content, measure_case
 from monai_weaksup.data.cases import Box, Case, ball_radius_mm, middles, range_of
+from monai_weaksup.data.preprocessing.hounsfield import wrong_units
 from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_grid
-from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
+from monai_weaksup.plan import UNLABELLED, Channel, LabelSpace, Plan
 
 _Read = TypeVar("_Read")
 _Remark = tuple[Level, str]
@@ -65,6 +66,8 @@ def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[Case
     image = attempt(read_case_image, case)
     grid = image.grid if image else attempt(read_grid, case.image)
     prepared = attempt(prepare_image, image, plan, case.image) if image and plan else None
+    if image and plan and prepared:
+        remarks += _units(case, image, plan.preprocessing.channels)
     labels = attempt(read_annotation, case, classes, grid) if grid else None
     boxes = attempt(read_boxes, case, classes) if grid else None
     supervision = None
@@ -89,6 +92,14 @@ def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[Case
             content = content._replace(image=Volume(image.data.clip(low, high), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
     return CaseAudit(case, facts, findings), content
+
+
+def _units(case: Case, image: Volume, channels: Sequence[Channel]) -> Iterator[_Remark]:
+    """Refuse for training what prediction would refuse."""
+    for values, channel in zip(image.data, channels, strict=True):
+        if fault := wrong_units(values, image.grid, channel):
+            subject = case.image if len(channels) == 1 else f"In {case.image}, '{channel.name}'"
+            yield "error", f"{subject} {fault}"
 
 
 def _described_boxes(case: Case, classes: LabelSpace) -> Iterator[Box]:

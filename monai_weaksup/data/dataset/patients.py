@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -11,18 +12,24 @@ from monai_weaksup.data.cases import Case
 from monai_weaksup.errors import InputError, plural, suggest
 from monai_weaksup.io import scan_attribute
 
-# It looks at one name alone, so a case keeps its patient when others are added.
+# These look at one name alone, so a case keeps its patient when others are added.
+_PHASE = "(ed|es|pre|post|baseline|followup)"
+_LEADING_PHASE = re.compile(rf"^{_PHASE}[-_. ]+(?=.)", re.IGNORECASE)
 _EVIDENT = re.compile(
-    r"""
+    rf"""
     sub-[a-z0-9]+
-    | (.*?[-_. ])? (patient|pat|pt|subject|subj|sub|case) [-_ ]? \d+ (?=[-_. ]|$)
-    | p [-_]? \d+ (?=[-_. ]|$)
-    | .*? (?<!\d) (?!(19|20)\d\d\D) \d{2,}    # Or a number that is no year, followed only by
+    | brats-[a-z]+-\d+
+    | (.*?[-_. ])? (patient|pat|pt|subject|subj|sub|case|mouse|rat|pup|animal)    # Perhaps with a year.
+      ([-_ ]? (19|20)\d\d (?=[-_]\d{{1,5}}\b|[-_]\d{{1,5}}_))? [-_ ]? \d+ (?=[-_. ]|$)
+    | (p|id) [-_]? \d+ (?=[-_. ]|$)
+    | .*? (?<!\d) (?<!site) (?<!centre) (?<!center)
+      (?!(19|20)\d\d\D) \d{{2,}}               # Or a number that is no year, followed only by
       (?=( [-_. ]+ ( [a-z]+                    # words such as ED or post,
-                   | (frame|phase|visit|ses|session|tp|fu|day|week|month) [-_]? \d+
-                   | (t|v|mr|ct) \d            # numbered visits and sequences,
+                   | (frame|phase|visit|ses|session|scan|tp|fu|day|week|month) [-_]? \d+
+                   | (t|v|mr|ct) \d w?         # numbered visits and sequences,
                    | (19|20)\d\d -? [01]\d -? [0-3]\d    # or dates.
                    ) )+ $)
+    | .+? (?=([-_. ]+|(?<=\d)) {_PHASE} $)     # Or anything before a phase.
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -50,17 +57,28 @@ def with_patients(cases: Sequence[Case], rule: str | Mapping[str, Sequence[str]]
 
 
 def describe_patients(cases: Sequence[Case]) -> str | None:
-    """Say how the cases are grouped, unless each is a patient of its own."""
+    """Say how the cases are grouped, unless each is evidently a patient of its own."""
     groups: dict[str, list[str]] = {}
     for case in cases:
         groups.setdefault(case.patient, []).append(case.name)
     if len(groups) == len(cases):
-        return None
+        return _describe_repeated_endings([case.name for case in cases])
     first, second, *_ = max(groups.values(), key=len)
     return (
         f"The {len(cases)} cases count as {plural(len(groups), 'patient')}: {first} and "
         f"{second}, for example, as one. If that is wrong, say who is who under 'patients'."
     )
+
+
+def _describe_repeated_endings(names: Sequence[str]) -> str | None:
+    """Point out names such as `anna_a`, `anna_b` and `ben_a`, whose last parts recur as those of scans do."""
+    parts = [match for name in names if (match := re.fullmatch(r"(.+)[-_. ]([^-_. ]+)", name))]
+    endings = Counter(match[2] for match in parts)
+    first_by_stem: dict[str, str] = {}
+    for name, stem, ending in (match.group(0, 1, 2) for match in parts):
+        if endings[ending] > 1 and (first := first_by_stem.setdefault(stem, name)) != name:
+            return f"{first} and {name} count as two patients. If not, say who is who under 'patients'."
+    return None
 
 
 def _evident(cases: Sequence[Case]) -> list[str]:
@@ -72,7 +90,8 @@ def _evident(cases: Sequence[Case]) -> list[str]:
         if identifier:  # A hospital's ID must not reach reports.
             patients.append(hashlib.sha256(identifier.encode()).hexdigest()[:12])
         else:
-            patients.append(match[0] if (match := _EVIDENT.match(case.name)) else case.name)
+            name = _LEADING_PHASE.sub("", case.name)
+            patients.append(match[0] if (match := _EVIDENT.match(name)) else name)
     return patients
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_weaksup.data.preprocessing.intensity import without_padding
+from monai_weaksup.data.preprocessing.intensity import sample_intensities, without_padding
+from monai_weaksup.io import Grid
+from monai_weaksup.plan import Channel
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class HounsfieldRule:
         zero: A darkest value this near 0 is the floor of a scale without negative values.
         noise: Nearly all of one tissue, or of the air, lies within this distance of its median.
         offset: What scanners add, to store no negative values.
+        fat: Values below this are fat or air.
+        widest_organ_mm: A scan that is longer than this along two axes shows some fat or air.
     """
 
     air: float = -800
@@ -36,15 +40,34 @@ class HounsfieldRule:
     zero: float = 12
     noise: float = 40
     offset: float = 1024
+    fat: float = -50
+    widest_organ_mm: float = 150
 
 
 _HU = HounsfieldRule()
 
 
-def why_not_hounsfield(values: np.ndarray) -> str | None:
+def wrong_units(image: np.ndarray, grid: Grid, channel: Channel) -> str | None:
+    """Say why an `(X, Y, Z)` image is not what a model's channel takes, as a sentence without its subject."""
+    values = sample_intensities(image)
+    if channel.hounsfield and (cause := why_not_hounsfield(values, grid)):
+        return (
+            f"is not CT in Hounsfield units, which the model takes. Its values run from {values.min():.4g} "
+            f"to {values.max():.4g}, and {cause}. If it is CT, export it without a window or an offset."
+        )
+    if channel.hounsfield is False and is_surely_ct(values):
+        return (
+            "is CT, with air near -1000 and soft tissue near 0, but the model takes another modality. "
+            "CT needs a model of its own."
+        )
+    return None
+
+
+def why_not_hounsfield(values: np.ndarray, grid: Grid | None = None) -> str | None:
     """Return why a sample of an image's voxels cannot be in Hounsfield units, or None if it can.
 
-    A CT that was cropped inside the body has no air, and passes.
+    A CT that was cropped inside the body has no air, and passes. But if its `grid` is wider than any
+    organ, it must show fat.
     """
     measured = without_padding(values)
     darkest, dark, middle, bright, brightest = np.percentile(measured, [0.5, 5, 50, 90, 99])
@@ -63,6 +86,11 @@ def why_not_hounsfield(values: np.ndarray) -> str | None:
         return "the darkest lie near 0 and the tissue far above, as after adding 1024"
     if np.mean(values < _HU.below_air) > 0.05 and not _has_soft_tissue(measured):
         return "they are far too low for soft tissue"
+    if values.min() == np.iinfo(np.int8).min and values.max() == np.iinfo(np.int8).max:
+        return "they span 256 levels, as in an 8-bit picture"
+    is_wide = grid is not None and np.median(grid.spacing * grid.shape) > _HU.widest_organ_mm
+    if is_wide and np.percentile(values, 0.5) > _HU.fat:
+        return "none is as low as fat or air, which a scan of this size would show"
     return None
 
 
@@ -81,7 +109,7 @@ def is_surely_ct(values: np.ndarray) -> bool:
     body = values[values > _HU.air]
     if not body.size or not has_air(values) or why_not_hounsfield(values):
         return False
-    return has_negatives(body) and bool(abs(np.median(body)) < _HU.soft_tissue)
+    return has_negatives(body) and bool(abs(np.median(without_padding(body))) < _HU.soft_tissue)
 
 
 def _is_offset(values: np.ndarray) -> bool:

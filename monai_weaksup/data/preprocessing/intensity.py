@@ -26,6 +26,7 @@ class PaddingRule:
         gap: No other value lies within this many spreads of padding. This spares the 0 of a masked scan.
         fence: Or it lies this many spreads below the 10th percentile, as may voxels blended with it.
         most_weight: No one value counts for more than this share in the percentiles.
+        fill_share: A lowest value that fills this share was filled in, as for NaN, however near it lies.
     """
 
     least_share: float = 0.001
@@ -33,6 +34,7 @@ class PaddingRule:
     gap: float = 0.5
     fence: float = 3.0
     most_weight: float = 0.01
+    fill_share: float = 0.05
 
 
 _PADDING = PaddingRule()
@@ -63,8 +65,13 @@ def sample_intensities(channel: np.ndarray) -> np.ndarray:
 
 
 def is_padded(channel: np.ndarray) -> bool:
-    """Tell whether part of an `(X, Y, Z)` image is filled with a value far from all that was measured."""
+    """Tell whether an `(X, Y, Z)` image has a fill that could not be told from tissue after resampling.
+
+    The 0 around a masked scan can, since interpolation leaves it exactly 0.
+    """
     values = sample_intensities(channel)
+    if values.min() != 0 and np.mean(values == values.min()) >= _PADDING.fill_share:
+        return True
     return without_padding(values).size < values.size
 
 

@@ -95,8 +95,3 @@ def orient(scan: Grid, axes: str, *, thick_first: bool) -> tuple[tuple[int, ...]
     )
     _, order, signs = max(turns)
     return order, tuple(axis for axis, sign in enumerate(signs) if sign < 0)
-
-
-def slice_spacing(scan: Grid) -> np.ndarray:
-    """Return the voxel size in mm, with a lone slice counted as thick whatever its header says."""
-    return np.where(np.equal(scan.shape, 1), 10 * scan.spacing.max(), scan.spacing)

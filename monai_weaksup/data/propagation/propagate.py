@@ -33,11 +33,6 @@ class PropagatedLabels(NamedTuple):
     known: np.ndarray
     trust: float
 
-    @property
-    def completed(self) -> np.ndarray:
-        """The former name of DENSE."""
-        return self.dense
-
 
 def propagate_supervision(image: np.ndarray, supervision: Supervision) -> PropagatedLabels:
     """Spread strokes that have background around them, and grow every other class to its size.

@@ -75,14 +75,18 @@ def whole_view(shape: Sequence[int], plan: Plan, rng: np.random.Generator) -> Pa
 
     It is not rotated, which would add corners of padding.
     """
+
+    def is_too_large(size: np.ndarray) -> bool:
+        exceeds_input = np.any(size > plan.network.round_size(size))  # Some networks take one size only.
+        return bool(exceeds_input or np.prod(np.maximum(size, 1)) > most_whole_voxels(plan))
+
     step, spacing = random_stretch(rng, plan), np.asarray(plan.preprocessing.spacing)
-    while np.prod(np.maximum(shape / step, 1)) > most_whole_voxels(plan):
+    while is_too_large(shape / step):
         step = np.maximum(step, 1.05 * np.min(step * spacing, where=shape > step, initial=np.inf) / spacing)
     needed = np.ceil(shape / step)
-    # Batch norm needs more than one voxel at the lowest level.
-    size = np.maximum(np.ceil(needed / plan.network.divisor), [1, 1, 2]) * plan.network.divisor
+    size = np.array(plan.network.round_size(needed))
     start = (step - 1) / 2 - rng.integers(size - needed + 1) * step
-    return PatchGrid(tuple(size.astype(int).tolist()), from_matvec(np.diag(step), start))
+    return PatchGrid(tuple(size.tolist()), from_matvec(np.diag(step), start))
 
 
 def most_whole_voxels(plan: Plan) -> int:

@@ -48,6 +48,14 @@ def test_an_organ_is_not_drawn_and_a_lesion_is_absent(make_dataset, pairs):
     }
 
 
+def test_a_class_that_stays_beside_another_is_an_organ_whatever_its_size(make_dataset):
+    masks = [np.zeros((30, 28, 60), np.int16) for _ in range(7)]
+    for mask, thickness in zip(masks, [1, 12, 3, 1, 12, 4, 0], strict=True):
+        mask[4:12, 6:22, 20:36], mask[12 : 12 + thickness, 6:22, 20:36] = 1, 2
+    path = make_dataset(map(pair, masks), classes="{background: 0, left: 1, right: 2}")
+    assert decided(path) == {("right", "not drawn"): ["c6"]}
+
+
 def test_the_dataset_file_has_the_last_word(make_dataset, pairs):
     path = make_dataset(pairs, classes=CLASSES, extra="if_missing: {aorta: absent, cyst: not drawn}")
     assert decided(path) == {("aorta", "absent"): ["c3", "c4", "c5"], ("cyst", "not drawn"): ["c5"]}

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from monai_weaksup.data.cases import AnnotationSource
 from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.errors import InputError
+from monai_weaksup.io import Volume, write_volume
 from monai_weaksup.plan import UNLABELLED, LabelSpace
 
 TEXT = """\
@@ -16,8 +18,7 @@ unlabelled: 0
 @pytest.fixture
 def load(tmp_path):
     for name in ("images/a1", "images/a10", "images/b", "strokes/a1_drawn", "masks/a10", "others/a100"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / f"{name}.nii.gz").touch()
+        write_volume(tmp_path / f"{name}.nii.gz", Volume(np.zeros((2, 2, 2), np.uint8), np.eye(4)))
 
     def load(text, encoding="utf-8"):
         (tmp_path / "data.yaml").write_bytes(text.encode(encoding))

@@ -1,3 +1,4 @@
+import string
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,10 @@ def dataset_of(patients):
     return DatasetSpec(Path("dataset.yaml"), LabelSpace(("background", "a"), (0, 1)), tuple(cases))
 
 
-@given(st.text("abcdefgh"), st.floats(0.01, 0.99), st.integers(0, 99))
+@pytest.mark.filterwarnings("ignore:Holding out")
+@given(st.text("abcdefgh"), st.floats(0.3, 0.7), st.integers(0, 99))
 def test_every_case_lands_on_one_side_with_its_whole_patient(patients, share, seed):
-    dataset = dataset_of(patients + "ab")
+    dataset = dataset_of(patients + string.ascii_letters)
     split = hold_out_patients(dataset, share, seed=seed)
     trained, held = ({case.patient for case in side} for side in (split.cases, split.validation))
     assert trained
@@ -33,11 +35,21 @@ def held_patients(count, seed):
     return {int(case.patient[1:]) for case in split.validation}
 
 
-@given(st.integers(20, 100), st.integers(0, 99))
+@pytest.mark.filterwarnings("ignore:Holding out")
+@given(st.integers(2, 100), st.integers(0, 99))
 def test_patients_keep_their_side_as_the_set_grows(count, seed):
     later = held_patients(400, seed)
-    assert held_patients(count, seed) == later & set(range(count))
     assert len(later) == pytest.approx(120, abs=35)
+    if 0 < len(expected := later & set(range(count))) < count:
+        assert held_patients(count, seed) == expected
+    else:
+        with pytest.raises(InputError, match=r"With --seed \d+ it draws"):
+            held_patients(count, seed)
+
+
+def test_a_share_that_is_far_off_earns_a_warning():
+    with pytest.warns(UserWarning, match="draws 5 of the 8 patients"):
+        hold_out_patients(dataset_of([f"patient{number:03}" for number in range(8)]), 0.25)
 
 
 @pytest.mark.parametrize(

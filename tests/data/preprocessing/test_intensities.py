@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 
 from monai_weaksup import InputError
 from monai_weaksup.data import load_dataset, make_plan
+from monai_weaksup.data.audit.case import audit_case
 from monai_weaksup.data.planning.transfer import inherit_plan
+from monai_weaksup.data.preprocessing.hounsfield import wrong_units
 from monai_weaksup.data.preprocessing.prepare import prepare_image
-from monai_weaksup.io import Volume, write_volume
-from monai_weaksup.plan import Plan
+from monai_weaksup.io import Grid, Volume, write_volume
+from monai_weaksup.plan import Channel, Plan
 from plans import plan_with
 
 SHAPE = (20, 20, 12)
@@ -53,6 +55,35 @@ def test_padding_leaves_the_rest_of_a_resampled_scan_as_it_was(padding, spacing,
     assert result[0].mean() == pytest.approx(darkest, abs=0.5)
 
 
+@pytest.mark.parametrize("spacing", [0.5, 0.7, 0.9])
+@pytest.mark.parametrize("gap", [0, 1], ids=["as for NaN", "just below"])
+def test_a_fill_near_the_darkest_tissue_is_ignored_too(spacing, gap):
+    image = noisy(300, 30) + 200 * mask()
+    result = prepared(np.pad(image, 8, constant_values=image.min() - gap)[None], Plan(), spacing)[0]
+    middle = result[tuple(slice(size // 2 - 1, size // 2 + 1) for size in result.shape)]
+    assert middle.mean() == pytest.approx((500 - image.mean()) / image.std(), abs=0.6)
+
+
+def test_a_scan_wider_than_any_organ_is_no_ct_without_fat():
+    channel = Channel(modality="ct", hounsfield=True)
+    crop, whole = (Grid(SHAPE, np.diag([mm, mm, mm, 1])) for mm in (2, 15))
+    video_range = (ct().clip(-160, 240) + 160) * 219 / 400 + 16
+    assert not wrong_units(ct(air=False), crop, channel)
+    assert not wrong_units(ct().clip(min=-100), whole, channel)
+    for image in (ct(air=False), video_range):
+        assert "as low as fat" in wrong_units(image, whole, channel)
+    assert "8-bit" in wrong_units(ct().clip(-128, 127), crop, channel)
+
+
+def test_the_audit_refuses_a_ct_in_other_units(make_dataset):
+    dataset = load_dataset(make_dataset([(ct() + offset, mask()) for offset in (1024, 0, 0, 0, 0)]))
+    wrong, right = (audit_case(case, dataset.classes, make_plan(dataset))[0] for case in dataset.cases[:2])
+    ((level, message, _),) = wrong.findings
+    assert level == "error"
+    assert "c0.nii is not CT in Hounsfield units" in message
+    assert not right.findings
+
+
 def test_padding_that_another_program_blended_in_is_ignored_too():
     image = noisy(100) + 100 * mask()
     tissue = image[3:].copy()
@@ -69,7 +100,8 @@ def test_one_ct_without_air_leaves_the_set_ct(make_dataset):
 def test_padded_mr_is_not_taken_for_ct(make_dataset):
     image = np.abs(noisy(0, 20)) + 400 * mask()
     image[:3] = -1024
-    assert make_plan(load_dataset(make_dataset([(image, mask())]))).normalisation[0]["window"] is None
+    plan = make_plan(load_dataset(make_dataset([(image, mask())])))
+    assert plan.preprocessing.channels[0].window is None
 
 
 def test_the_window_holds_a_class_of_one_case_in_twenty(make_dataset):
@@ -124,14 +156,14 @@ def test_channels_of_other_names_suit_fine_tuning_but_no_teacher():
         plan_with(channels=2, channel_endings=ends) for ends in (["_T1", "_t2"], ["_flair", "-t1"])
     )
     with pytest.warns(UserWarning, match="paired in this order"):
-        assert inherit_plan(own, source=earlier).channel_names == ["-t1", "_flair"]
+        assert inherit_plan(own, source=earlier).preprocessing.channel_names == ["-t1", "_flair"]
     with pytest.raises(InputError, match="takes the channels _T1, _t2, but the scans have _flair, -t1"):
         inherit_plan(own, teacher=earlier)
 
 
-def test_a_plan_of_format_1_keeps_its_one_window():
+def test_a_window_maps_to_plus_and_minus_two():
     image = np.stack([ct(), ct(900)])
     expected = np.clip((image - 100) / 100, -3, 3)
     np.testing.assert_allclose(
-        prepared(image, plan_with(channels=2, window=[-100, 300])), expected, atol=1e-6
+        prepared(image, plan_with(channels=[Channel(window=[-100, 300])] * 2)), expected, atol=1e-6
     )

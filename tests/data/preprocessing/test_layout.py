@@ -1,5 +1,6 @@
 import nibabel as nib
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.io import Grid
 from monai_weaksup.plan import Plan
+from monai_weaksup.plan.preprocessing import slice_axis, thick_axis
 from plans import plan_with
 
 orientations = st.builds(
@@ -55,3 +57,16 @@ def test_values_stay_where_they_are_in_the_world(seed):
 def test_thick_slices_come_first_and_are_not_blended_at_any_angle(seed):
     layout = Layout.of(Grid((20, 22, 5), oblique(seed, (1, 1, 8))), plan_with(axes="SRA", spacing=(10, 1, 1)))
     assert (layout.order[0], layout.shape[0]) == (2, 5)
+
+
+@pytest.mark.parametrize(
+    ("spacing", "shape", "across", "thick"),
+    [
+        ((1, 1, 1), (9, 9, 9), 2, None),
+        ((2, 1, 1), (9, 9, 9), 0, None),
+        ((1, 5, 1), (9, 9, 9), 1, 1),
+        ((0.5, 1, 1), (1, 9, 9), 0, 0),
+    ],
+)
+def test_the_slice_axis(spacing, shape, across, thick):
+    assert (slice_axis(spacing, shape), thick_axis(spacing, shape)) == (across, thick)
