@@ -11,10 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from monai_weaksup.io import Grid
-from monai_weaksup.io.alignment import (
-    Crop,
-    corners_in,
-)
+from monai_weaksup.io.alignment import Crop, corners_in
 
 _VOTING_VOXELS = 100_000
 

@@ -36,8 +36,8 @@ def write_draft(root: Path, path: Path, ask: Ask | None = None) -> None:
 
     def answer(question: Question) -> str | None:
         if (given := ask(question) if ask else None) is None:
-            hint = f" It looks like: {question.likely}." if question.likely else ""
-            unanswered.append(f"{question.text}{hint} {question.edit}")
+            likely = f" It looks like: {question.likely}." if question.likely else ""
+            unanswered.append(f"{question.text}{likely} {question.edit}")
         elif given not in question.choices:
             raise InputError(f"{question.text} Expected one of {list(question.choices)}, but got {given!r}.")
         return given

@@ -148,7 +148,8 @@ def painted_slices(painted: np.ndarray) -> list[Plane]:
     planes: list[Plane] = []
     for axis, (count, index) in enumerate(zip(counts, voxels, strict=True)):
         votes = np.bincount(index[choice == axis], minlength=len(count))
-        planes += [(*[slice(None)] * axis, position) for position in np.flatnonzero(votes > count / 2)]
+        for position in np.flatnonzero(votes > count / 2).tolist():
+            planes.append((*[slice(None)] * axis, position))
     return planes
 
 

@@ -27,9 +27,7 @@ class Patch(NamedTuple):
     propagated: np.ndarray
 
 
-def cut_patch(
-    case: PreparedCase, transform: np.ndarray, shape: Sequence[int], rng: np.random.Generator | None = None
-) -> Patch:
+def cut_patch(case: PreparedCase, transform: np.ndarray, shape: Sequence[int]) -> Patch:
     """Resample a case onto a patch.
 
     The image is interpolated linearly. Strokes are mapped forward, so that a thin one is neither
@@ -39,7 +37,6 @@ def cut_patch(
         case: The case.
         transform: The 4x4 matrix from the patch's voxel indices to the case's.
         shape: The size of the patch.
-        rng: Unused.
     """
     patch = Patch(
         np.zeros((len(case.image), *shape), np.float32),
