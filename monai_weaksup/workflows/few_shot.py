@@ -16,6 +16,7 @@ from monai_weaksup.bundle.files import check_format
 from monai_weaksup.data import DatasetSpec, load_dataset
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
 from monai_weaksup.data.cases import PreparedCase
+from monai_weaksup.data.planning.ranges import describe_case, summarise_cases
 from monai_weaksup.data.planning.statistics import measure_dataset
 from monai_weaksup.data.planning.transfer import match_channels, with_windows_of
 from monai_weaksup.data.plausible import ANY_SIZE, rounded
@@ -26,7 +27,6 @@ from monai_weaksup.inference.few_shot.fitting import fit_support
 from monai_weaksup.inference.few_shot.inferer import check_method
 from monai_weaksup.inference.few_shot.support import draw_support
 from monai_weaksup.plan import LabelSpace, Measured, Plan
-from monai_weaksup.plan.measured import TrainingRanges
 from monai_weaksup.plan.preprocessing import thick_axis
 from monai_weaksup.workflows.progress import Progress, silent
 
@@ -78,12 +78,15 @@ def few_shot(
         )
     cases = tuple(case for case in dataset.cases if case.annotations)
     plan = _plan_for(replace(dataset, cases=cases), source.plan)
+    descriptions = []
 
     def prepared() -> Iterator[PreparedCase]:
         undrawn = undrawn_classes(cases, dataset.classes)
         undrawn[undrawn.sum(1).argmin()] = False  # The background needs an example: the fullest annotation's.
         for done, case in enumerate(cases, start=1):
-            yield prepare_case(case, dataset.classes, plan, undrawn=undrawn[done - 1])
+            ready = prepare_case(case, dataset.classes, plan, undrawn=undrawn[done - 1])
+            descriptions.append(describe_case(ready))
+            yield ready
             progress("Reading features", done, len(cases))
 
     network = PrototypeNetwork(backbone, len(dataset.classes), plan.network.feature_layers)
@@ -91,10 +94,8 @@ def few_shot(
     fit_support(network, draw_support(network, plan, prepared(), len(cases)))
     for name, bounds in plan.volume_priors.items():
         network.volume_ml[plan.classes.names.index(name) - 1] = torch.tensor(bounds)
-    expected_ml = (network.volume_ml.cpu().numpy() * [1 / _UNEXPECTED_FACTOR, _UNEXPECTED_FACTOR]).clip(
-        *ANY_SIZE
-    )
-    ranges = plan.measured.ranges and plan.measured.ranges | {"volume_ml": expected_ml.tolist()}
+    expected_ml = network.volume_ml.cpu().numpy() * [1 / _UNEXPECTED_FACTOR, _UNEXPECTED_FACTOR]
+    ranges = summarise_cases(descriptions) | {"volume_ml": expected_ml.clip(*ANY_SIZE).tolist()}
     plan = replace(plan, measured=Measured(ranges=ranges))
     with delivering(out, overwrite, source=source.root):
         save_few_shot(out, network, FewShotInferer(plan, method, len(cases)), source=source.root)
@@ -107,12 +108,6 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
     has_other_slices = (thick_axis(facts.spacing) == 0) != source.preprocessing.thick_slices
     if has_other_slices or facts.smallest_mm < _FEWEST_VOXELS_ACROSS * min(source.preprocessing.spacing):
         source = source.with_preprocessing(axes=facts.axes, spacing=rounded(facts.spacing, digits=5))
-    ranges = TrainingRanges(  # A few scans show no spread, so only the volumes are compared, loosely.
-        extent_mm=rounded(facts.extent_mm.max(), digits=2),
-        intensities=[],
-        volume_ml=[],
-        edge_share=[[1.0] * 3 for _ in dataset.classes.names[1:]],
-    )
     plan = replace(
         source,
         classes=LabelSpace(dataset.classes.names, dataset.classes.values),
@@ -123,7 +118,6 @@ def _plan_for(dataset: DatasetSpec, source: Plan) -> Plan:
             channel_order=match_channels(source, facts.channels, "model"),
         ),
         schedule=replace(source.schedule, methods=()),
-        measured=Measured(ranges=ranges),
         volume_priors=dataset.volume_priors,
         corrections=(),
     )

@@ -4,7 +4,7 @@ import torch
 from monai.losses import ContrastiveLoss
 
 from monai_weaksup.engines import ObjectiveTrainer
-from monai_weaksup.engines.methods import Inpainting, SimCLR
+from monai_weaksup.engines.methods.pretraining import Inpainting, SimCLR
 from monai_weaksup.losses import Objective, PartialCrossEntropyLoss
 from monai_weaksup.plan import Plan
 from plans import plan_with

@@ -10,17 +10,9 @@ from scipy import ndimage
 from torch import nn
 
 from monai_weaksup.engines import ObjectiveTrainer
-from monai_weaksup.engines.methods import (
-    RECIPES,
-    Ancestor,
-    CopyPaste,
-    Deformation,
-    Mixing,
-    Recipe,
-    Teacher,
-    follow_recipe,
-)
-from monai_weaksup.engines.methods.perturbations import zoom
+from monai_weaksup.engines.methods.catalogue import RECIPES, Ancestor, Recipe, follow_recipe
+from monai_weaksup.engines.methods.perturbations import CopyPaste, Deformation, Mixing, zoom
+from monai_weaksup.engines.methods.teacher import Teacher
 from monai_weaksup.losses import Context, Objective, PartialCrossEntropyLoss
 from monai_weaksup.plan import Plan
 from plans import plan_with

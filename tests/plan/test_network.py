@@ -8,7 +8,7 @@ import torch
 from monai_weaksup import InputError
 from monai_weaksup.data.planning.network import with_network
 from monai_weaksup.data.planning.transfer import inherit_plan
-from monai_weaksup.engines.methods import FineTuning
+from monai_weaksup.engines.methods.fine_tuning import FineTuning
 from monai_weaksup.inference import PrototypeNetwork, VolumeInferer
 from monai_weaksup.plan import Plan
 from monai_weaksup.plan.network import unet_spec

@@ -32,8 +32,7 @@ def dice(model, scan):
 @pytest.fixture(scope="module", autouse=True)
 def _few_views():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(support, "_VIEWS", 3)
-        patch.setattr(support, "_SAMPLES", 500)
+        patch.setattr(support, "SUPPORT", support.SupportRule(views=3, samples=500))
         yield
 
 

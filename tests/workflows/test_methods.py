@@ -12,7 +12,7 @@ from monai_weaksup.bundle.ancestors import read_ancestor
 from monai_weaksup.bundle.files import copy_template, write_plan
 from monai_weaksup.data import Capacity, TrainingBatches, load_dataset, make_plan, unannotated_cases
 from monai_weaksup.data.planning.transfer import inherit_plan
-from monai_weaksup.engines.methods import RECIPES, Ancestor, make_methods
+from monai_weaksup.engines.methods.catalogue import RECIPES, Ancestor, make_methods
 from monai_weaksup.inference.adaptation.corrections import CORRECTIONS
 from monai_weaksup.plan import Plan
 from monai_weaksup.plan.schedule import NEEDS_UNANNOTATED, SELF_TRAINING

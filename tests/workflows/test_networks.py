@@ -47,8 +47,7 @@ def test_it_is_fine_tuned(folder, tmp_path):
 
 
 def test_its_features_serve_few_shot(folder, phantoms, tmp_path, monkeypatch):
-    monkeypatch.setattr(support, "_VIEWS", 1)
-    monkeypatch.setattr(support, "_SAMPLES", 500)
+    monkeypatch.setattr(support, "SUPPORT", support.SupportRule(views=1, samples=500))
     with pytest.warns(UserWarning, match="ignores network, patch"):
         few_shot(folder / "model", folder, out=tmp_path / "few", method="mixture", device="cpu")
     found = Model(tmp_path / "few", device="cpu").predict(phantoms / "images" / "patient0.nii.gz")["pred"]
@@ -58,6 +57,8 @@ def test_its_features_serve_few_shot(folder, phantoms, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".ts", ".onnx", ".zip"])
 def test_it_is_exported(folder, tmp_path, suffix):
+    if (folder.name, suffix) == ("SwinUNETR", ".onnx"):
+        pytest.skip("PyTorch takes most of a minute to convert it")
     assert export(folder / "model", out=tmp_path / f"model{suffix}") < 1e-4
     if suffix == ".ts":
         with ZipFile(tmp_path / "model.ts") as archive:

@@ -15,7 +15,7 @@ from monai_weaksup.data.class_names import find_class
 from monai_weaksup.data.dataset.choices import PlanChoices
 from monai_weaksup.data.dataset.methods import MethodChoice
 from monai_weaksup.data.dataset.nnunet import Task, read_task
-from monai_weaksup.data.dataset.pairing import evident_channels, find_images, make_cases, pair_with_image
+from monai_weaksup.data.dataset.pairing import evident_channels, find_images, make_cases
 from monai_weaksup.data.dataset.parsing import describe_syntax_error, load_yaml
 from monai_weaksup.data.dataset.patients import with_patients
 from monai_weaksup.data.dataset.priors import Prior, with_bounds
@@ -33,8 +33,6 @@ from monai_weaksup.io import (
     scan_name,
 )
 from monai_weaksup.plan import BACKGROUND, LabelSpace
-
-__all__ = ["DatasetSpec", "load_dataset", "pair_with_image"]
 
 FILE_NAMES = ("dataset.yaml", "dataset.yml", "dataset.json")
 

@@ -29,6 +29,7 @@ class RangeRule:
         cases_anyway: But never fewer than this.
         intensity_deviations: Around each figure of `describe_intensities`.
         least_intensity: The range reaches at least this far to either side.
+        least_intensity_of_few: And this far around one or two few-shot scans, which show no spread.
         volume_deviations: Around the mean logarithm of a class's volume.
         least_volume_factor: The range reaches at least this factor to either side.
         lesion_factor: A class whose volume deviates by more than this factor may be of any smaller size.
@@ -42,6 +43,7 @@ class RangeRule:
     cases_anyway: int = 12
     intensity_deviations: float = 4.5
     least_intensity: float = 0.4
+    least_intensity_of_few: float = 0.6
     volume_deviations: float = 3.3
     least_volume_factor: float = 2.0
     lesion_factor: float = 2.5
@@ -58,16 +60,23 @@ def measure_ranges(cases: Sequence[PreparedCase]) -> TrainingRanges | None:
     if len(cases) < _RULE.fewest_cases:
         return None
     count = min(len(cases), max(_RULE.most_voxels // cases[0].annotation.size, _RULE.cases_anyway))
-    rows = [_describe(cases[int(index)]) for index in np.linspace(0, len(cases) - 1, count)]
+    return summarise_cases(
+        [describe_case(cases[int(index)]) for index in np.linspace(0, len(cases) - 1, count)]
+    )
+
+
+def summarise_cases(rows: Sequence[tuple]) -> TrainingRanges:
+    """Return the ranges of what `describe_case` found. Of one or two cases, only the scans have any."""
     extent_mm, intensities, volume_ml, edges = map(np.array, zip(*rows, strict=True))
     edge_share = [_edge_limits(edges[volumes > 0, k]) for k, volumes in enumerate(volume_ml.T)]
     volumes = [
         _volume_range(ml, runs_out=max(edge) >= 1) for ml, edge in zip(volume_ml.T, edge_share, strict=True)
     ]
-    deviations = _RULE.intensity_deviations * few_cases_allowance(count)
+    deviations = _RULE.intensity_deviations * few_cases_allowance(len(rows))
+    least = _RULE.least_intensity if len(rows) >= _RULE.fewest_cases else _RULE.least_intensity_of_few
     return TrainingRanges(
         extent_mm=rounded(np.exp(np.log(extent_mm).mean())),
-        intensities=rounded(around_mean(intensities, deviations, _RULE.least_intensity)),
+        intensities=rounded(around_mean(intensities, deviations, least)),
         volume_ml=rounded(volumes),
         edge_share=edge_share,
     )
@@ -108,7 +117,7 @@ def longest_side_mm(grid: Grid) -> float:
     return float(np.max(grid.spacing * grid.shape, where=np.greater(grid.shape, 1), initial=0))
 
 
-def _describe(case: PreparedCase) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+def describe_case(case: PreparedCase) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
     """Return a case's extent, intensities, volumes and shares at the edge. An unknown volume is NaN."""
     grid, channels = Grid(case.annotation.shape, case.affine), range(1, len(case.known))
     if case.is_full_mask:

@@ -10,6 +10,7 @@ import torch
 
 from monai_weaksup.data.dataset.choices import AXIS_NAMES, PlanChoices
 from monai_weaksup.data.dataset.load import DatasetSpec
+from monai_weaksup.data.planning.settings import PLANNING
 from monai_weaksup.data.planning.statistics import THICK_FIRST, DatasetStatistics, measure_dataset
 from monai_weaksup.data.planning.transfer import inherit_plan
 from monai_weaksup.data.planning.unannotated import usable_cases
@@ -22,9 +23,6 @@ from monai_weaksup.plan.preprocessing import thick_axis
 from monai_weaksup.plan.schedule import SELF_TRAINING
 
 DEFAULT_MINUTES = 10
-_VOXELS_ACROSS_SMALLEST = 12  # Coarser voxels must leave this many along the smallest class's strokes.
-_SMALLEST_FEATURE_MAP = 4
-_MOST_REFINEMENT = 10  # A stated spacing that is finer than the scans' by more is in the wrong unit.
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ def _choose_grid(
     if not choices.spacing:
         return facts.axes, _choose_spacing(facts, capacity)
     spacing = choices.spacing.along(facts.axes)
-    if min(spacing) * _MOST_REFINEMENT < facts.spacing.min():
+    if min(spacing) * PLANNING.most_refinement < facts.spacing.min():
         raise InputError(f"'spacing' is in mm, and the scans have no voxels under {facts.spacing.min():.3g}.")
     thick = thick_axis(spacing)
     if thick and thick_axis(facts.spacing) == 0:
@@ -174,7 +172,7 @@ def _choose_spacing(facts: DatasetStatistics, capacity: Capacity) -> np.ndarray:
     spacing = facts.spacing
     while np.prod(facts.extent_mm / spacing) > capacity.scan_voxels:
         finest = 1.1 * spacing.min()
-        if finest * _VOXELS_ACROSS_SMALLEST > facts.smallest_mm:
+        if finest * PLANNING.voxels_across_smallest > facts.smallest_mm:
             break
         spacing = np.maximum(spacing, finest)
     return spacing
@@ -194,7 +192,8 @@ def _choose_levels(
     """Return kernels and strides that leave a coarse axis alone until the others are as coarse."""
     kernel_sizes, strides = [], [[1, 1, 1]]
     while True:
-        long = patch >= 2 * _SMALLEST_FEATURE_MAP  # An axis too short to pool must not hold the others back.
+        # An axis too short to pool must not hold the others back.
+        long = patch >= 2 * PLANNING.smallest_feature_map
         fine = (spacing < 2 * (spacing[long].min() if long.any() else spacing.max())) & (patch > 1)
         kernel_sizes.append(np.where(fine, 3, 1).tolist())
         pooled = fine & long

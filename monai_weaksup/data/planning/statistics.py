@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from monai_weaksup.data.annotations.supervision import Supervision, read_supervi
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
 from monai_weaksup.data.grids import find_structures
+from monai_weaksup.data.planning.settings import PLANNING
 from monai_weaksup.data.preprocessing.hounsfield import has_air, has_negatives, why_not_hounsfield
 from monai_weaksup.data.preprocessing.intensity import normalise, sample_intensities
 from monai_weaksup.data.preprocessing.layout import orient
@@ -25,11 +27,7 @@ from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import Channel, LabelSpace
 from monai_weaksup.plan.preprocessing import default_channel_names, slice_spacing, thick_axis
 
-_CASES_READ = 8
-_CASES_PER_CLASS = 3
 _EVENLY = np.linspace(0, 1, 1000)
-_IN_AIR = 0.25  # At least this share of a CT set shows air.
-_NARROWEST_WINDOW_HU = 400
 
 THICK_FIRST = {"S": "SRA", "A": "ASR", "R": "RAS"}
 """The right-handed axes that start with each direction."""
@@ -99,13 +97,13 @@ def _thick_axes(grid: Grid) -> str | None:
 
 def _choose_cases(cases: Sequence[Case], classes: LabelSpace) -> list[Case]:
     """Return a few evenly spaced cases, and further ones until every class is in several."""
-    chosen = list(cases[:: -(-len(cases) // _CASES_READ)])
+    chosen = list(cases[:: math.ceil(len(cases) / PLANNING.cases_read)])
     others = [case for case in cases if case not in chosen]
     if not others:
         return chosen
     seen = Counter(channel for case in chosen for channel in _classes_in(case, classes))
     for case in others:
-        wanted = {channel for channel in range(1, len(classes)) if seen[channel] < _CASES_PER_CLASS}
+        wanted = {channel for channel in range(1, len(classes)) if seen[channel] < PLANNING.cases_per_class}
         if not wanted:
             break
         if found := wanted & _classes_in(case, classes):
@@ -160,7 +158,7 @@ def _describe_channels(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list
     for index, name in enumerate(_channel_names(dataset, count)):
         voxels = [sample.voxels[index] for sample in samples]
         is_hounsfield = np.mean([why_not_hounsfield(values) is None for values in voxels]) > 0.5
-        looks_like_ct = is_hounsfield and np.mean([has_air(values) for values in voxels]) >= _IN_AIR
+        looks_like_ct = is_hounsfield and np.mean([has_air(values) for values in voxels]) >= PLANNING.in_air
         modality = declared[index % len(declared)] or ("ct" if looks_like_ct else "mr")
         window, hounsfield = None, None
         if modality == "ct":
@@ -192,7 +190,7 @@ def _ct_window(samples: Sequence[_Sample], index: int) -> list[float]:
     # As many values of each class, so that a small or a rare one is not taken for outliers.
     foreground = [np.quantile(values, _EVENLY) for values in by_class.values()]
     low, high = np.percentile(foreground, [0.5, 99.5]) if foreground else (0, 0)
-    middle, half = (low + high) / 2, max(1.25 * (high - low), _NARROWEST_WINDOW_HU) / 2
+    middle, half = (low + high) / 2, max(1.25 * (high - low), PLANNING.narrowest_window) / 2
     return [float(round(middle - half)), float(round(middle + half))]
 
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from monai_weaksup.data.class_names import name_key
 from monai_weaksup.data.planning.network import as_stored, with_network
+from monai_weaksup.data.planning.settings import PLANNING
 from monai_weaksup.errors import InputError
 from monai_weaksup.plan import Channel, Plan, Preprocessing
 from monai_weaksup.plan.schedule import SELF_TRAINING
 
-_NEAR_SPACING = 1.5  # Within this factor, the source's voxels suit the new scans too.
-_FEWEST_FILTERS = 8
 _NUMBER = re.compile(r"(channel)?\d+")
 
 
@@ -50,7 +49,7 @@ def inherit_plan(
     elif teacher:
         plan = replace(plan, network=teacher.network)
         if filters := teacher.network.arguments.get("filters"):
-            halved = [max(width // 2, _FEWEST_FILTERS) for width in filters]
+            halved = [max(width // 2, PLANNING.fewest_filters) for width in filters]
             config = {"_target_": teacher.network.name, **teacher.network.arguments, "filters": halved}
             plan = with_network(plan, config)
     patch = plan.schedule.patch_size
@@ -183,7 +182,7 @@ def _on_grid_of(theirs: Preprocessing, plan: Plan, *, always: bool) -> Plan:
     order = [ours.axes.index(axis) for axis in axes]
     spacing, patch = np.take(ours.spacing, order), np.take(plan.schedule.patch_size, order)
     ratio = spacing / theirs.spacing
-    if always or np.abs(np.log(ratio)).max() < np.log(_NEAR_SPACING):
+    if always or np.abs(np.log(ratio)).max() < np.log(PLANNING.near_spacing):
         spacing = np.array(theirs.spacing)
         patch = np.ceil(patch * np.minimum(ratio, 1))  # As many coarser voxels would reach beyond the scans.
     elif ours.thick_slices:

@@ -8,12 +8,9 @@ import numpy as np
 
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
+from monai_weaksup.data.planning.settings import PLANNING
 from monai_weaksup.io import read_grid
 from monai_weaksup.plan import Plan
-
-_MOST_PATCHES = 10_000  # Preparing scans of this many patches' voxels takes a small share of the run.
-_MOST_VOXELS = 2**31  # They take 16 GB of disk while the run lasts.
-_FEWEST_CASES = 4
 
 
 def usable_cases(dataset: DatasetSpec) -> list[Case]:
@@ -27,17 +24,18 @@ def unannotated_cases(dataset: DatasetSpec, plan: Plan) -> list[Case]:
 
     The patients who are kept for validation are never among them.
     """
-    if (
-        not plan.schedule.needs_unannotated
-        or dataset.methods.unannotated == dataset.methods.pretraining == "none"
-    ):
+    is_declined = dataset.methods.unannotated == dataset.methods.pretraining == "none"
+    if is_declined or not plan.schedule.needs_unannotated:
         return []
     cases = [case for case in usable_cases(dataset) if not case.is_supervised]
-    if len(cases) <= _FEWEST_CASES:
+    fewest = PLANNING.unannotated_cases
+    if len(cases) <= fewest:
         return cases
-    typical = np.mean([math.prod(read_grid(case.image).shape) for case in _spread(cases, _FEWEST_CASES)])
-    affordable = min(_MOST_PATCHES * math.prod(plan.schedule.patch_size), _MOST_VOXELS) / typical
-    return _spread(cases, int(np.clip(affordable, _FEWEST_CASES, len(cases))))
+    typical = np.mean([math.prod(read_grid(case.image).shape) for case in _spread(cases, fewest)])
+    voxels = min(
+        PLANNING.unannotated_patches * math.prod(plan.schedule.patch_size), PLANNING.unannotated_voxels
+    )
+    return _spread(cases, int(np.clip(voxels / typical, fewest, len(cases))))
 
 
 def _spread(cases: list[Case], count: int) -> list[Case]:

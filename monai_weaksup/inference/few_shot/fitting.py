@@ -12,12 +12,7 @@ from torch.nn import functional as F
 
 from monai_weaksup.data.plausible import plausible_range
 from monai_weaksup.inference.few_shot.network import BACKGROUND_PROTOTYPES, CENTROIDS, PrototypeNetwork
-from monai_weaksup.inference.few_shot.support import Support
-
-_SHRINKAGE = 1.0  # Over the number of scans, it is added to the variances, which few scans understate.
-_ENOUGH_SCANS = 10
-_CLUSTERED_DIRECTIONS = 64
-_SMALLEST_CLUSTER = 20  # Samples. A mean of fewer would say too much about single voxels.
+from monai_weaksup.inference.few_shot.support import SUPPORT, Support
 
 
 def fit_support(network: PrototypeNetwork, support: Support) -> None:
@@ -31,14 +26,14 @@ def fit_support(network: PrototypeNetwork, support: Support) -> None:
     features = (support.features - mean) / deviation
 
     variances, directions = torch.linalg.eigh(features.T @ features / len(features))
-    leading = (directions / (variances + 1).sqrt())[:, -_CLUSTERED_DIRECTIONS:]
+    leading = (directions / (variances + 1).sqrt())[:, -SUPPORT.clustered_directions :]
     groups = labels + BACKGROUND_PROTOTYPES - 1
     groups[labels == 0] = _clusters(features[labels == 0] @ leading, BACKGROUND_PROTOTYPES)
     centres, _ = _means(features, groups, torch.ones_like(weights), len(network.prototypes))
 
     residuals = features - centres[groups]
     variances, directions = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
-    whitening = directions / (variances + _SHRINKAGE / min(len(support.volumes_ml), _ENOUGH_SCANS)).sqrt()
+    whitening = directions / (variances + 1 / min(len(support.volumes_ml), SUPPORT.enough_scans)).sqrt()
     # What lies outside the centres' span is equally far from all of them.
     projection = whitening @ torch.linalg.qr((centres @ whitening).T).Q
     network.projection.copy_(projection / deviation[:, None])
@@ -57,11 +52,11 @@ def fit_support(network: PrototypeNetwork, support: Support) -> None:
 
 def _clusters(points: Tensor, most: int) -> Tensor:
     """Number the points by k-means, with as many clusters up to `most` as can all be large enough."""
-    for count in range(min(most, len(points) // _SMALLEST_CLUSTER), 1, -1):
+    for count in range(min(most, len(points) // SUPPORT.smallest_cluster), 1, -1):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One of the clusters is empty")
             clusters = torch.from_numpy(kmeans2(points.numpy(), count, minit="points", seed=0)[1]).long()
-        if ((sizes := clusters.bincount()) >= _SMALLEST_CLUSTER)[sizes > 0].all():
+        if ((sizes := clusters.bincount()) >= SUPPORT.smallest_cluster)[sizes > 0].all():
             return clusters
     return torch.zeros(len(points), dtype=torch.long)
 

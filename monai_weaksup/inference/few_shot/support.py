@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,35 @@ from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.io import Grid
 from monai_weaksup.plan import UNLABELLED, Plan
 
-_VIEWS = 15  # Of all scans together. One scan alone shows too little of how features vary.
-_SAMPLES = 4000  # Per class. The background gets twice that near the structures, and again far from them.
-_NEAR = 8  # In voxels of the finest axis.
-_MOVE = 3  # In the same unit. Features depend on where a voxel lies within a stride.
-_GAIN, _BIAS = 0.2, 0.15  # How much a view's intensities differ, in their standard deviations.
+
+@dataclass(frozen=True)
+class SupportRule:
+    """How the annotated scans are sampled and fitted. Lengths are in voxels of a scan's finest axis.
+
+    Attributes:
+        views: Of all scans together. One scan alone shows too little of how features vary.
+        samples: Per class. The background gets twice that near the structures, and again far from them.
+        near: How far from a structure that is.
+        move: How far a view is moved, since features depend on where a voxel lies within a stride.
+        gain: How much a view's contrast differs.
+        bias: How much its brightness does, in standard deviations.
+        enough_scans: Few scans understate the variances, so 1 over their number, up to this, is added.
+        clustered_directions: The principal components on which the background is split.
+        smallest_cluster: A mean of fewer samples would say too much about single voxels.
+    """
+
+    views: int = 15
+    samples: int = 4000
+    near: int = 8
+    move: int = 3
+    gain: float = 0.2
+    bias: float = 0.15
+    enough_scans: int = 10
+    clustered_directions: int = 64
+    smallest_cluster: int = 20
+
+
+SUPPORT = SupportRule()
 
 
 class Support(NamedTuple):
@@ -51,7 +76,7 @@ def draw_support(network: PrototypeNetwork, plan: Plan, cases: Iterable[Prepared
     Raises:
         InputError: A class is marked in none of the scans.
     """
-    rng, views, device = np.random.default_rng(0), max(_VIEWS // count, 1), network.offset.device
+    rng, views, device = np.random.default_rng(0), max(SUPPORT.views // count, 1), network.offset.device
     features, labels, weights, volumes_ml = [], [], [], []
     for number, case in enumerate(cases):
         grid = Grid(case.annotation.shape, case.affine)
@@ -91,7 +116,7 @@ class _Stratum(NamedTuple):
 
     def draw(self, rounds: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return one of that many samples: its voxels, their channel, and how many each stands for."""
-        size = min(len(self.voxels), math.ceil(_SAMPLES * (1 if self.channel else 2) / rounds))
+        size = min(len(self.voxels), math.ceil(SUPPORT.samples * (1 if self.channel else 2) / rounds))
         drawn = rng.choice(self.voxels, size, replace=False)
         return drawn, np.full(size, self.channel), np.full(size, len(self.voxels) / size)
 
@@ -102,7 +127,7 @@ def _strata(case: PreparedCase, grid: Grid) -> Iterator[_Stratum]:
     if not case.known.all():  # A class that was left out may lie in the background, unless that is a stroke.
         is_stroke = (case.annotation == 0) & (not case.is_full_mask)
         labels = np.where(labels > 0, labels, np.where(is_stroke, 0, UNLABELLED))
-    near = grow(labels > 0, np.rint(_NEAR * grid.spacing.min() / grid.spacing).astype(int))
+    near = grow(labels > 0, np.rint(SUPPORT.near * grid.spacing.min() / grid.spacing).astype(int))
     for channel in range(len(case.known)):
         for part in (labels == channel,) if channel else (near & (labels == 0), ~near & (labels == 0)):
             if part.any():
@@ -112,8 +137,8 @@ def _strata(case: PreparedCase, grid: Grid) -> Iterator[_Stratum]:
 def _vary(scan: Scan, points: np.ndarray, view: View, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
     """Return a view of the scan, and where the points lie in it. Moving points resamples no label."""
     centre = (np.array(scan.image.shape[2:]) - 1) / 2
-    move = np.rint(rng.uniform(-_MOVE, _MOVE, 3) * min(scan.spacing) / scan.spacing).astype(int)
+    move = np.rint(rng.uniform(-SUPPORT.move, SUPPORT.move, 3) * min(scan.spacing) / scan.spacing).astype(int)
     move[np.abs(move) > centre] = 0
     image = F.pad(view.apply(scan.image), np.column_stack([move, -move])[::-1].ravel().tolist())
-    image = image * rng.uniform(1 - _GAIN, 1 + _GAIN) + rng.normal(0, _BIAS)
+    image = image * rng.uniform(1 - SUPPORT.gain, 1 + SUPPORT.gain) + rng.normal(0, SUPPORT.bias)
     return image, ((points - centre) @ view.inverse.matrix.T + centre + move).round(6)

@@ -11,8 +11,9 @@ from monai_weaksup.inference.adaptation.scan import Scan
 from monai_weaksup.inference.adaptation.views import View
 from monai_weaksup.inference.few_shot import features
 from monai_weaksup.inference.few_shot.fitting import _clusters, fit_support
-from monai_weaksup.inference.few_shot.methods import _Tsallis, mixture
+from monai_weaksup.inference.few_shot.methods import mixture
 from monai_weaksup.inference.few_shot.network import BACKGROUND_PROTOTYPES
+from monai_weaksup.inference.few_shot.published import _Tsallis
 from monai_weaksup.inference.few_shot.query import Query
 from monai_weaksup.inference.few_shot.support import Support, _vary
 from monai_weaksup.losses import Context
