@@ -15,7 +15,8 @@ import torch
 from monai.data import save_net_with_metadata
 from torch import Tensor, nn
 
-from monai_weaksup.bundle.files import METADATA, shared_files
+from monai_weaksup.bundle.files import FORMAT_VERSION, METADATA, shared_files
+from monai_weaksup.bundle.migration import migrate
 from monai_weaksup.bundle.model import Model
 from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.errors import InputError
@@ -38,13 +39,13 @@ def example_images(plan: Plan, batch: int, multiples: tuple[int, int, int]) -> T
 
 def write_torchscript(model: Model, path: Path) -> None:
     """Write the network with the inference config and the metadata embedded, like MONAI's `ckpt_export`."""
-    config = json.dumps(read_json(model.root / "configs" / "inference.json")).encode()
+    config = json.dumps(migrate(read_json(model.root / "configs" / "inference.json"))).encode()
     with warnings.catch_warnings(), BytesIO() as saved:
         warnings.simplefilter("ignore")  # They concern the network's source. The result is checked instead.
         save_net_with_metadata(
             _compile(model.network, example_images(model.plan, 1, (2, 2, 2))),
             saved,
-            meta_values=read_json(model.root / METADATA),
+            meta_values=read_json(model.root / METADATA) | {"weaksup_format": FORMAT_VERSION},
             more_extra_files={"inference.json": config},
         )
         with ZipFile(saved) as source, ZipFile(path, "w") as archive:

@@ -132,8 +132,19 @@ def test_the_bundle_names_no_patient_or_path(folder):
     assert str(folder.parent).encode() not in content
 
 
-def test_it_exports_to_torchscript(folder, tmp_path):
+def test_it_exports_to_torchscript_that_its_inferer_can_use(folder, tmp_path):
     assert export(folder / "model", out=tmp_path / "model.ts") < 1e-4
+    made = Model(folder / "model", device="cpu")
+    expected = made.predict(folder / "new" / "scan.nii")["pred"].numpy()
+    made.network = torch.jit.load(tmp_path / "model.ts")
+    assert np.mean(made.predict(folder / "new" / "scan.nii")["pred"].numpy() == expected) > 0.999
+
+
+def test_a_scan_of_another_contrast_is_flagged(folder, tmp_path):
+    image = with_rod(11)[0]
+    write_volume(tmp_path / "other.nii", Volume(np.exp(10 * image[None] / image.max()), np.eye(4)))
+    flags = Model(folder / "model", device="cpu").predict(tmp_path / "other.nii")["flags"]
+    assert "intensities are unlike" in flags[0]
 
 
 @pytest.mark.parametrize(("slices", "thickness", "spacing"), [(24, 1.2, 1), (1, 8, 1.2)])

@@ -216,14 +216,12 @@ def test_the_bundle_cli_repeats_a_distillation(few, model, tmp_path):
 
 
 @pytest.mark.usefixtures("tiny")
-def test_a_template_without_methods_keeps_its_whole_batch_and_claims_none(few, tmp_path):
+def test_a_template_that_drops_the_planned_methods_is_refused(few, tmp_path):
     copy_template("scribble_unet", root := tmp_path / "old")
     options = {"dataset_file": few(), "steps": 1, "device": "cpu", "train#trainer#methods": []}
-    with pytest.warns(UserWarning, match="trains without .*self_training"):
+    with pytest.raises(RuntimeError) as refusal:
         run(config_file=str(root / "configs/train.json"), bundle_root=root, **options)
-    whole = make_plan(load_dataset(few("methods: {unannotated: none}"))).schedule.batch_size
-    assert (Model(root).plan.schedule.methods, Model(root).plan.schedule.batch_size) == ([], whole)
-    assert "without annotations:** 0" in (root / "docs" / "README.md").read_text("utf-8")
+    assert "trainer has no `methods`" in str(refusal.value.__cause__)
 
 
 def test_the_scans_of_validation_patients_do_not_turn_self_training_on(few):

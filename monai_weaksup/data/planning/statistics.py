@@ -54,6 +54,7 @@ class DatasetStatistics:
 
 @dataclass(frozen=True)
 class _Sample:
+    grid: Grid
     voxels: list[np.ndarray]  # Some of each image channel's.
     foreground: dict[int, np.ndarray]  # Per class, the quantiles of each image channel as a column.
     lengths_mm: list[tuple[int, float]]
@@ -134,6 +135,7 @@ def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
         ).dense
     values, channels = image.data[:, labels > 0], labels[labels > 0]
     return _Sample(
+        grid=image.grid,
         voxels=[sample_intensities(channel).copy() for channel in image.data],
         foreground={
             int(k): np.quantile(values[:, channels == k], _EVENLY, axis=1) for k in np.unique(channels)
@@ -157,7 +159,8 @@ def _describe_channels(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list
     channels = []
     for index, name in enumerate(_channel_names(dataset, count)):
         voxels = [sample.voxels[index] for sample in samples]
-        is_hounsfield = np.mean([why_not_hounsfield(values) is None for values in voxels]) > 0.5
+        faults = [why_not_hounsfield(sample.voxels[index], sample.grid) for sample in samples]
+        is_hounsfield = faults.count(None) > len(faults) / 2
         looks_like_ct = is_hounsfield and np.mean([has_air(values) for values in voxels]) >= PLANNING.in_air
         modality = declared[index % len(declared)] or ("ct" if looks_like_ct else "mr")
         window, hounsfield = None, None
