@@ -22,10 +22,9 @@ from torch import Tensor
 
 from monai_weaksup.bundle.files import INFERENCE_CONFIGS, METADATA
 from monai_weaksup.bundle.parts import Parts, adaptive, steps_without
+from monai_weaksup.data.preprocessing.blank import require_content
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import LoadImageVolumed
-from monai_weaksup.inference.suitability import require_content
-from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_config, read_json
 from monai_weaksup.plan import BACKGROUND, Channel, LabelSpace, Plan, Preprocessing
 from monai_weaksup.plan.preprocessing import default_channel_names
@@ -152,7 +151,7 @@ class _Read:
             raise InputError(
                 f"{data['image']} has {len(image)} image channels, but the model takes {self.channels}."
             )
-        require_content(as_volume(image), data["image"])
+        require_content(image.numpy(), data["image"])
         shape, affine = np.array(image.shape[1:]), image.affine.numpy().copy()
         image.meta.update(original_channel_dim=0, original_affine=affine, spatial_shape=shape)
         return {**data, "image": image, "scan_shape": shape, "scan_affine": affine}

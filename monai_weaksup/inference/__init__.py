@@ -4,7 +4,7 @@ from monai_weaksup.inference.adaptation import Adaptation, AdaptiveInferer
 from monai_weaksup.inference.few_shot import FewShotInferer, PrototypeNetwork
 from monai_weaksup.inference.inferer import VolumeInferer
 from monai_weaksup.inference.saving import SaveImageVolumed
-from monai_weaksup.inference.transforms import LoadImageVolumed, PrepareImaged, RestoreLabelsd
+from monai_weaksup.inference.transforms import LoadImageVolumed, PrepareImaged, RestoreLabelsd, UsableScans
 
 __all__ = [
     "Adaptation",
@@ -15,5 +15,6 @@ __all__ = [
     "PrototypeNetwork",
     "RestoreLabelsd",
     "SaveImageVolumed",
+    "UsableScans",
     "VolumeInferer",
 ]

@@ -12,16 +12,15 @@ from monai.transforms import MapTransform
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.transforms import FILE_KEY, as_volume
-from monai_weaksup.io import (
-    Format,
-    require_format,
-    require_writable,
-    scan_name,
-    write_labels,
-    write_volume,
-)
+from monai_weaksup.io import Format, require_format, require_writable, scan_name, write_labels, write_volume
 from monai_weaksup.io.outputs import staging_folder
-from monai_weaksup.io.receipts import Output, folder_lock
+from monai_weaksup.io.receipts import (
+    Output,
+    fingerprint_model,
+    folder_lock,
+    rival_predictions,
+    set_folder_owner,
+)
 from monai_weaksup.plan import Plan
 
 BUNDLE_CLI = "the bundle CLI"
@@ -37,13 +36,19 @@ class SaveImageVolumed(MapTransform):
         overwrite: Replace the predictions that it wrote before. One that was corrected since is kept.
         format: `"nifti"`, `"seg.nrrd"` for 3D Slicer, or `"dicom-seg"` for scans that are DICOM.
         plan: Names the classes, which every format but NIfTI needs. With it, flags become warnings.
+        bundle_root: The model's folder. With it, the predictions of different models are kept apart.
 
     Raises:
         InputError: The format is unknown, or lacks the plan.
     """
 
     def __init__(
-        self, output_dir: Path | str, overwrite: bool = False, format: str = "nifti", plan: Plan | None = None
+        self,
+        output_dir: Path | str,
+        overwrite: bool = False,
+        format: str = "nifti",
+        plan: Plan | None = None,
+        bundle_root: Path | str | None = None,
     ) -> None:
         super().__init__("pred")
         if format not in _SUFFIXES:
@@ -51,27 +56,43 @@ class SaveImageVolumed(MapTransform):
         if format != "nifti" and plan is None:
             raise InputError(f"The format {format} holds the classes' names, so it needs `plan`.")
         self.output_dir, self.overwrite, self.format = Path(output_dir), overwrite, format
-        self.plan = plan
+        self.plan, self._model = plan, fingerprint_model(Path(bundle_root)) if bundle_root else ""
         self.names = plan.classes.names_by_value if plan else {}
 
     def __call__(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         scan = Path(data["image"].meta[FILE_KEY])
-        paths = self.paths_for(scan, probabilities="probabilities" in data)
+        paths = self.paths_for(scan, probabilities=True)
         outputs = {key: Output(path, BUNDLE_CLI, folder=self.output_dir) for key, path in paths.items()}
         if is_corrected(outputs["pred"]):
             warnings.warn(f"{paths['pred']} was corrected after it was predicted, and is kept.", stacklevel=2)
             return data
-        for output in outputs.values():
-            output.require_replaceable(self.overwrite)
+        for key, output in outputs.items():
+            if key in data or output.receipt:  # Earlier probabilities must not outlive their label map.
+                output.require_replaceable(self.overwrite)
         with staging_folder(paths["pred"]) as folder:
-            staged = self.stage(data, paths, folder)
+            staged = self.stage(data, {key: path for key, path in paths.items() if key in data}, folder)
             with folder_lock(self.output_dir):
-                for key, output in outputs.items():
-                    output.put(staged[key])
+                self._take_folder(paths["pred"])
+                if outputs["probabilities"].receipt:
+                    outputs["probabilities"].require_untouched()
+                    paths["probabilities"].unlink(missing_ok=True)
+                for key, path in staged.items():
+                    outputs[key].put(path, model=self._model)
         if self.plan:
             for flag in flag_prediction(as_volume(data["image"]), as_volume(data["pred"][0]), self.plan):
                 warnings.warn(f"{scan_name(scan)}: {flag}", stacklevel=2)
         return data
+
+    def _take_folder(self, mask: Path) -> None:
+        if not self._model:
+            return
+        if kept := set(rival_predictions(self.output_dir, self._model, overwrite=self.overwrite)) - {mask}:
+            warnings.warn(
+                f"{self.output_dir} also holds another model's predictions, such as {min(kept).name}. They "
+                "stay, unless their scans are among this call's.",
+                stacklevel=3,
+            )
+        set_folder_owner(self.output_dir, self._model)
 
     def stage(self, data: Mapping[str, Any], paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
         """Write the outputs that have a path into a temporary folder, and return where each of them is."""

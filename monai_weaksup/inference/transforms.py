@@ -7,17 +7,18 @@ a `MapTransform`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from monai.data import MetaTensor
-from monai.transforms import MapTransform
+from monai.data import IterableDataset, MetaTensor
+from monai.transforms import Compose, MapTransform
 
 from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.data.preprocessing.prepare import prepare_image
+from monai_weaksup.errors import InputError
 from monai_weaksup.inference.islands import drop_islands
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Grid, Volume, read_image
@@ -106,6 +107,32 @@ class RestoreLabelsd(MapTransform):
         affine = torch.from_numpy(scan.affine)
         restored = {key: layout.restore_axes(value) for key, value in outputs.items()}
         return {**data, **{key: MetaTensor(value, affine=affine) for key, value in restored.items()}}
+
+
+class UsableScans(IterableDataset):
+    """A bundle's `dataset`, in which a refused scan does not stop the others. The error comes after the last.
+
+    Args:
+        data: A dictionary for each scan, with its path under `image`.
+        preprocessing: The transforms that read and prepare it.
+    """
+
+    def __init__(self, data: Sequence[Mapping[str, Any]], preprocessing: Compose) -> None:
+        super().__init__(data)
+        self.preprocessing = preprocessing
+
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        refusals = []
+        for item in super().__iter__():
+            try:
+                for step in self.preprocessing.transforms:  # `Compose` would bury the error in its own.
+                    item = step(item)
+            except InputError as error:
+                refusals.append(str(error))
+            else:
+                yield item
+        if refusals:
+            raise InputError("\n".join(refusals))
 
 
 def as_volume(tensor: MetaTensor) -> Volume:

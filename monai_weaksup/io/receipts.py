@@ -13,11 +13,14 @@ from filelock import FileLock
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.documents import read_json
+from monai_weaksup.io.formats import list_folder
 from monai_weaksup.io.outputs import atomic_path, refuse_existing, staging_folder
 
 RECEIPTS = ".receipts"
 """The hidden folder that holds the receipts of the files beside it."""
 
+_OWNER = Path(RECEIPTS, "model")
+_MODEL_FILES = ("configs/*", "scripts/**/*.py", "models/model.pt")
 _DIGITS = 24
 _BLOCK_BYTES = 2**20
 _NAMING_RELEASE = "0.1.0"  # Receipts keep the names that it gave them, so that its outputs stay known.
@@ -157,6 +160,42 @@ def folder_lock(folder: Path) -> Iterator[None]:
             yield
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
+
+
+def folder_owner(folder: Path) -> str | None:
+    """Return the fingerprint of the model whose predictions a folder is for, if it has any."""
+    file = folder / _OWNER
+    return file.read_text("ascii") if file.is_file() else None
+
+
+def set_folder_owner(folder: Path, model: str) -> None:
+    """Give a folder to the model with this fingerprint."""
+    with atomic_path(folder / _OWNER) as temporary:
+        temporary.write_text(model, "ascii")
+
+
+def rival_predictions(folder: Path, model: str, *, overwrite: bool) -> list[Path]:
+    """List the unedited predictions of other models, unless the folder is this one's already.
+
+    Raises:
+        InputError: There are some, and `overwrite` is not set.
+    """
+    if folder_owner(folder) in (None, model):
+        return []
+    receipts = {file: Output(file, "predict").receipt for file in list_folder(folder)}
+    rivals = [file for file, receipt in receipts.items() if receipt and receipt.model not in ("", model)]
+    if rivals and not overwrite:
+        raise InputError(
+            f"{rivals[0]} already exists and is another model's prediction, but a folder is for one model. "
+            "Choose another place, or pass --overwrite."
+        )
+    return rivals
+
+
+def fingerprint_model(root: Path) -> str:
+    """Return a name that changes with a bundle's configs, scripts and weights."""
+    files = (file for pattern in _MODEL_FILES for file in sorted(root.glob(pattern)))
+    return fingerprint_files(filter(Path.is_file, files))
 
 
 def fingerprint_files(files: Iterable[Path]) -> str:

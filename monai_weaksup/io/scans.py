@@ -20,7 +20,7 @@ def _raise(path: Path, error: InputError) -> None:
 
 
 def find_scans(
-    inputs: Iterable[Path],
+    inputs: Path | str | Iterable[Path | str],
     *,
     channels: Sequence[str] | None = None,
     reject: Callable[[Path, InputError], None] = _raise,
@@ -31,7 +31,7 @@ def find_scans(
     slices lie in it. Hidden files, segmentations, markups and files that are no volumes are skipped.
 
     Args:
-        inputs: Files and folders.
+        inputs: A file or a folder, or several.
         channels: How the names of a scan's files end, if it has one per channel. Only the first of them
             is listed. None recognises nnU-Net's `_0000`, `_0001` and so on, and `()` makes each file a scan.
         reject: Told of a missing file or channel, or an unsupported format, in place of raising the error.
@@ -40,7 +40,8 @@ def find_scans(
         InputError: A path is missing, a folder has no scan, a volume's format is not supported, a channel
             is missing, or two scans share a name.
     """
-    return first_channels(_one_per_name(_gather(inputs, _scans_in, reject)), channels, reject)
+    paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
+    return first_channels(_one_per_name(_gather(paths, _scans_in, reject)), channels, reject)
 
 
 def find_annotations(inputs: Iterable[Path]) -> list[Path]:

@@ -21,9 +21,11 @@ from monai_weaksup.reports.volume_table import VOLUMES, Row, VolumeTable
 
 REPORT = "report.html"
 OF_ANOTHER_MODEL = "This is an earlier model's result."
+CORRECTED_TITLE = "Corrected"
 
 _SUBJECT = "The label maps in this folder"
 _OUTDATED = "The latest call failed on this scan, so this result is an earlier call's."
+_STALE = "The label map has been changed or deleted since it was measured. Run `predict` on its scan."
 _INTERRUPTED = "The call that was replacing its prediction has not finished."
 
 
@@ -51,20 +53,25 @@ class PredictionReport:
         table = self._read_table()
         # Colours follow the table's columns, which may start with the classes of another model.
         names = list(dict.fromkeys([BACKGROUND, *table.classes, *plan.classes.names[1:]]))
-        self._channels = [names.index(name) for name in plan.classes.names[1:]]
+        self._colours = np.array([0, *map(names.index, plan.classes.names[1:])])
         self._found_rows = {row["file"]: row for row in table.rows if table.volumes_in(row)}
-        self._found_pictures = set(self._read_pictures())
+        self._found_pictures = {key: picture.caption for key, picture in self._read_pictures().items()}
 
     def lists(self, file: Path) -> bool:
         """Tell whether the table had volumes for this file when this call began."""
         return file.name in self._found_rows
+
+    def shows_prediction(self, mask: Output) -> bool:
+        """Tell whether the page showed exactly this label map, and not as somebody's correction."""
+        caption = self._found_pictures.get(_picture_key(mask))
+        return caption is not None and not caption.startswith(CORRECTED_TITLE)
 
     def current_flags(self, mask: Output) -> str | None:
         """Return the flags of a label map that the table and the page showed as it is, or else None."""
         if not self.lists(mask.path) or _picture_key(mask) not in self._found_pictures:
             return None
         flags = self._found_rows[mask.path.name]["flags"]
-        return None if _OUTDATED in flags or OF_ANOTHER_MODEL in flags else flags
+        return None if any(flag in flags for flag in (_OUTDATED, OF_ANOTHER_MODEL, _STALE)) else flags
 
     def add(
         self,
@@ -74,6 +81,7 @@ class PredictionReport:
         labels: Volume,
         flags: Sequence[str],
         adaptation: str = "",
+        title: str = "",
     ) -> None:
         """Put a label map in the table, and keep its picture for the page.
 
@@ -84,12 +92,14 @@ class PredictionReport:
             labels: The class values.
             flags: Sentences on what is doubtful.
             adaptation: What was done to adapt the model to this scan.
+            title: For the picture.
         """
         self.put(Row(case, mask.path.name, measure_volumes(labels, self.plan), " ".join(flags), adaptation))
         (view,) = choose_views(labels)
-        values = cut(view, labels)[..., None]
-        plane = np.select([values == value for value in self.plan.classes.values[1:]], self._channels)
-        self._pictures[_picture_key(mask)] = take_picture(view, image, Volume(plane, view.grid.affine))
+        plane = Volume(
+            self._colours[self.plan.classes.encode(cut(view, labels))[..., None]], view.grid.affine
+        )
+        self._pictures[_picture_key(mask)] = take_picture(view, image, plane, title=title)
 
     def put(self, row: Row) -> None:
         """Add a row to the table, or bring it up to date."""
@@ -142,9 +152,13 @@ class PredictionReport:
             return
         with folder_lock(self.folder):
             table = self._read_table()
+            files = {row["file"] for row in table.rows if row["file"]}
+            masks = {file: Output(self.folder / Path(file).name, "predict") for file in files}
+            if stale := [row["file"] for row in table.rows if self._is_stale(row, masks.get(row["file"]))]:
+                self.flag(stale, _STALE)
+                table = self._read_table()
             rows = [table.volumes_in(row) for row in table.rows]
             columns = {name: [row[name] for row in rows if name in row] for name in table.classes}
-            files = {row["file"] for row in table.rows if row["file"]}
             write_page(
                 self._page,
                 "prediction.html",
@@ -155,9 +169,16 @@ class PredictionReport:
                 strays=self.strays,
                 spreads={name: np.percentile(ml, [0, 50, 100]) for name, ml in columns.items() if ml},
                 pictures=ChainMap(self._pictures, self._read_pictures()),
-                keys={file: _picture_key(Output(self.folder / Path(file).name, "predict")) for file in files},
+                keys={file: _picture_key(mask) for file, mask in masks.items()},
             )
             self._withdrawn_page.unlink(missing_ok=True)
+
+    def _is_stale(self, row: dict[str, str], mask: Output | None) -> bool:
+        """Tell whether a row that no call has renewed meanwhile has the volumes of other bytes."""
+        if mask is None or row != self._found_rows.get(row["file"]):
+            return False
+        key = _picture_key(mask)
+        return mask.receipt is None and key not in self._found_pictures and key not in self._pictures
 
     @contextmanager
     def _editing(self) -> Iterator[VolumeTable]:

@@ -12,6 +12,7 @@ from monai_weaksup.bundle.foreign import declared_channels
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_grid, write_labels
+from monai_weaksup.io.receipts import Output
 from monai_weaksup.plan import BACKGROUND
 from monai_weaksup.reports.colours import channel_colour
 from monai_weaksup.worker.dataset_folder import add_case
@@ -34,7 +35,7 @@ def classes(*, model: str | None) -> Iterator[Message]:
 
 def segment(*, image: str, model: str, adapt: bool, out: str) -> Iterator[Message]:
     """Write the model's prediction."""
-    scan = Path(image)
+    scan, output = Path(image), Output(Path(out), "the worker").require_replaceable(overwrite=True)
     yield {"stage": "Loading the model"}
     loaded = warm_model(
         Path(model),
@@ -43,8 +44,9 @@ def segment(*, image: str, model: str, adapt: bool, out: str) -> Iterator[Messag
     )
     yield _predicting(adapt)
     prediction = loaded.predict(scan)
-    names = loaded.plan.classes.names_by_value
-    write_labels(Path(out), as_volume(prediction["pred"][0]), like=scan, names=names)
+    labels = as_volume(prediction["pred"][0])
+    with output.writing() as staged:
+        write_labels(staged, labels, like=scan, names=loaded.plan.classes.names_by_value)
     yield _outcome(prediction)
 
 
@@ -83,7 +85,7 @@ def _predicting(adapt: bool) -> Message:
 
 def _outcome(prediction: Mapping[str, Any]) -> Message:
     """Return what the panel shows: what adaptation did, and a line for each reason to doubt the result."""
-    flags = list(prediction.get("flags", ()))
+    flags = prediction.get("flags", ())
     lines = [str(prediction.get("adaptation") or ""), *(f"Flagged: {flag}" for flag in flags)]
     return {"result": {"note": "\n".join(filter(None, lines))}}
 

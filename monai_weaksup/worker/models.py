@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.files import SCRIPTS
+from monai_weaksup.io.receipts import fingerprint_files
 
 
 class WarmModel(Model):
     """A model that predicts a scan only once in a row, however often its strokes are corrected."""
 
-    _latest: tuple[bytes, dict[str, Any]] | None = None
+    _latest: tuple[str, dict[str, Any]] | None = None
 
     def predict(self, scan: Path) -> dict[str, Any]:
         # Every request saves its scan anew, and a volume can be edited in place, so only the content counts.
-        content = hashlib.sha256(scan.read_bytes()).digest()
+        content = fingerprint_files([scan])
         if self._latest is None or self._latest[0] != content:
             self._latest = None  # Make room first.
             self._latest = content, super().predict(scan)

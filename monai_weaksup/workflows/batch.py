@@ -18,9 +18,9 @@ from monai_weaksup.inference.saving import BUNDLE_CLI, is_corrected
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import Volume, channel_paths, read_image, require_format, scan_name, stored_files
 from monai_weaksup.io.outputs import staging_folder
-from monai_weaksup.io.receipts import Output, fingerprint_files, folder_lock
+from monai_weaksup.io.receipts import Output, Receipt, fingerprint_files, folder_lock
 from monai_weaksup.memory import OUT_OF_MEMORY, is_out_of_memory
-from monai_weaksup.reports.predictions import PredictionReport
+from monai_weaksup.reports.predictions import CORRECTED_TITLE, PredictionReport
 from monai_weaksup.reports.volume_table import Row
 from monai_weaksup.workflows.prediction_folder import FolderTakenError, PredictionFolder
 
@@ -105,8 +105,13 @@ class PredictionBatch:
     def _find_outputs(self, scan: Path) -> dict[str, Output]:
         paths = self.saver.paths_for(scan, probabilities=True)
         outputs = {key: Output(path, "predict", folder=self._folder.path) for key, path in paths.items()}
+        mask = outputs["pred"]
+        # A copied folder may lack the hidden receipts. Its page still tells which bytes were predicted.
+        is_copy = mask.receipt is None and not mask.is_edited and self._report.shows_prediction(mask)
+        if is_copy and mask.content:
+            mask.receipt = Receipt(mask.content)
         # Earlier probabilities count although none are wanted, since they must not outlive their label map.
-        if not self.probabilities and outputs["probabilities"].receipt is None:
+        if not (self.probabilities or outputs["probabilities"].receipt or is_copy):
             del outputs["probabilities"]
         return outputs
 
@@ -128,8 +133,8 @@ class PredictionBatch:
             output.require_replaceable(overwrite=True, also_of=[BUNDLE_CLI])
             if output.receipt and not self.saver.overwrite:
                 raise InputError(
-                    f"{output.path} already exists, and is not what this model and method made of {scan} as "
-                    "it is now. Choose another place, or pass --overwrite."
+                    f"{output.path} already exists, and is not known to be what this model and method made "
+                    f"of {scan} as it is now. Choose another place, or pass --overwrite."
                 )
             unwritten[key] = output
         return unwritten
@@ -193,7 +198,7 @@ class PredictionBatch:
             self._report.put(Row(name, mask.path.name, {}, " ".join(flags)))
             return flags
         labels = Volume(classes.decode(channels.clip(min=0)), image.affine)
-        self._report.add(name, mask, image, labels, [_CORRECTED])
+        self._report.add(name, mask, image, labels, [_CORRECTED], title=CORRECTED_TITLE)
         return [_CORRECTED]
 
 

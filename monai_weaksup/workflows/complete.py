@@ -13,6 +13,7 @@ import torch
 from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.annotations.standalone import Palette, read_palette
 from monai_weaksup.data.cases import AnnotationSource, Case
+from monai_weaksup.data.preprocessing.blank import require_content
 from monai_weaksup.data.propagation.from_strokes import complete_strokes
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Volume, read_image, require_writable, scan_name, write_labels
@@ -72,7 +73,11 @@ def complete(
     if out.exists() and (out.samefile(image) or out.samefile(annotation)):
         raise InputError(f"{out} is one of the inputs. Write the mask to another file.")
     output = Output(out, "complete").require_replaceable(overwrite, also_of=["predict"])
+    _, row = _find_row(out)
+    if row and output.content and row["case"] != scan_name(image):
+        raise InputError(f"{out} is the prediction of {row['case']}, not of {image}. Choose another file.")
     require_writable(out, like=image)
+    require_content(scan.data, image)
     case = Case(scan_name(image), image, (AnnotationSource(annotation, palette.unlabelled),))
     if background is None:
         background = palette.background
@@ -90,14 +95,20 @@ def complete(
     return Completion(palette.unlabelled, classes.painted_background)
 
 
+def _find_row(mask: Path) -> tuple[VolumeTable | None, dict[str, str] | None]:
+    """Return the table of the predictions around a mask, and the mask's row, as far as they exist."""
+    try:
+        table = VolumeTable(mask.with_name(VOLUMES))
+    except InputError:  # Then it is somebody else's table.
+        return None, None
+    return table, table.find_file(mask.name)
+
+
 def _clear_row(mask: Path) -> None:
     """In a folder of predictions, take the volumes of the mask that is being replaced out of the table."""
     with folder_lock(mask.parent):
-        try:
-            table = VolumeTable(mask.with_name(VOLUMES))
-        except InputError:  # Then it is somebody else's table.
-            return
-        if row := table.find_file(mask.name):
+        table, row = _find_row(mask)
+        if table and row:
             table.fill(row, Row(row["case"], mask.name, {}, "Corrected. Run `predict` again to measure it."))
             table.save()
 

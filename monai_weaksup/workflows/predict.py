@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.bundle.fingerprints import fingerprint_model
 from monai_weaksup.engines.ranks import gather, joined_ranks, rank, rank_count, rank_device
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import SaveImageVolumed
 from monai_weaksup.io import find_scans
+from monai_weaksup.io.receipts import fingerprint_model
 from monai_weaksup.reports.volume_table import VOLUMES
 from monai_weaksup.workflows.batch import PredictionBatch
 from monai_weaksup.workflows.progress import Progress, silent
@@ -102,12 +102,10 @@ def _find_outputs(
     inputs: Path | str | Iterable[Path | str], batch: PredictionBatch
 ) -> tuple[dict[Path, Path], dict[Path, InputError]]:
     """Return where the label map of each scan goes, and why the other inputs can have none."""
-    paths = map(Path, [inputs] if isinstance(inputs, str | Path) else inputs)
+    channels = batch.model.plan.preprocessing.channel_endings
     written: dict[Path, Path] = {}
     rejected: dict[Path, InputError] = {}
-    for scan in find_scans(
-        paths, channels=batch.model.plan.preprocessing.channel_endings, reject=rejected.__setitem__
-    ):
+    for scan in find_scans(inputs, channels=channels, reject=rejected.__setitem__):
         try:
             written[scan] = batch.saver.paths_for(scan, probabilities=batch.probabilities)["pred"]
         except InputError as error:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
 import yaml
 
-from monai_weaksup.data.annotations.masks import name_classes, read_mask
+from monai_weaksup.data.annotations.masks import name_classes, number_segments, read_mask
 from monai_weaksup.data.dataset.descriptor_table import write_table
 from monai_weaksup.data.dataset.pairing import evident_channels, find_images, pair_with_image
 from monai_weaksup.data.grids import class_boxes
@@ -22,14 +23,7 @@ from monai_weaksup.data.synthetic.annotations import (
     simulate_scribbles,
 )
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import (
-    Grid,
-    Volume,
-    find_masks,
-    scan_name,
-    write_boxes,
-    write_volume,
-)
+from monai_weaksup.io import Grid, Volume, find_masks, scan_name, write_boxes, write_volume
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.plan import BACKGROUND, MAX_LABEL_VALUE, UNLABELLED
 
@@ -81,7 +75,8 @@ def simulate(
         slice_step: Scribble on every n-th slice, by default about every 4 mm.
         axis: Scribble on slices across this array axis, by default the coarsest or else the last.
         points: Points per structure, by default 5.
-        class_names: Names for the label values, instead of `class_1` and so on.
+        class_names: Names for the label values, instead of `class_1` and so on. Masks that name their
+            segments are read by those names, whatever values they store them under.
 
     Raises:
         InputError: An option or a mask is invalid, a mask has no image, or an output exists.
@@ -102,9 +97,9 @@ def simulate(
         path: Output(path, "simulate").require_replaceable(overwrite)
         for path in ([*outputs, dataset_file] if images else outputs)
     }
-    names = name_classes(
-        (value for path in paths for value in class_boxes(read_mask(path).data)), class_names
-    )
+    class_names = class_names or number_segments(paths)
+    read = partial(read_mask, names=class_names)
+    names = name_classes((value for path in paths for value in class_boxes(read(path).data)), class_names)
     if not names:
         raise InputError(f"There is nothing to annotate: every voxel in {masks} is 0.")
 
@@ -113,7 +108,7 @@ def simulate(
     if kind == "descriptors":
         rows = {
             (case, name): simulate_descriptors(mask, value)
-            for case, mask in zip(cases, map(read_mask, paths), strict=True)
+            for case, mask in zip(cases, map(read, paths), strict=True)
             for value, name in names.items()
         }
         with targets[out / _TABLE].writing() as staged:
@@ -121,7 +116,7 @@ def simulate(
         keys = {"descriptors": _TABLE}
     elif kind == "boxes":
         for path, output in zip(paths, outputs, strict=True):
-            mask = read_mask(path)
+            mask = read(path)
             boxes = [
                 (names[value], Grid(box.shape, mask.grid.to_slicer @ box.affine))
                 for value, box in simulate_boxes(mask)
@@ -131,7 +126,7 @@ def simulate(
     else:
         background = _unused_value(names)
         for path, output in zip(paths, outputs, strict=True):
-            mask, rng = read_mask(path), np.random.default_rng([seed, *os.fsencode(scan_name(path))])
+            mask, rng = read(path), np.random.default_rng([seed, *os.fsencode(scan_name(path))])
             if kind == "scribbles":
                 drawn = simulate_scribbles(mask, rng, slice_step=slice_step, axis=axis)
             else:
@@ -151,11 +146,7 @@ def simulate(
 
 
 def _check_options(
-    kind: str,
-    seed: int,
-    slice_step: int | None,
-    axis: int | None,
-    points: int | None,
+    kind: str, seed: int, slice_step: int | None, axis: int | None, points: int | None
 ) -> None:
     if kind not in get_args(Kind):
         raise InputError(f"The kind must be one of {', '.join(get_args(Kind))}, but is '{kind}'.")
@@ -164,13 +155,11 @@ def _check_options(
             raise InputError(f"The {name} must be at least {least}, not {value}.")
     if axis not in {None, 0, 1, 2}:
         raise InputError(f"The axis must be 0, 1 or 2, not {axis}.")
-    for name, option, kinds in [
-        ("slice step", slice_step, ["scribbles"]),
-        ("axis", axis, ["scribbles"]),
-        ("points", points, ["points"]),
-    ]:
-        if option is not None and kind not in kinds:
-            raise InputError(f"The option '{name}' is for {' and '.join(kinds)}, not for {kind}.")
+    if kind != "scribbles" and (slice_step is not None or axis is not None):
+        option = "axis" if slice_step is None else "slice step"
+        raise InputError(f"The option '{option}' is for scribbles, not for {kind}.")
+    if kind != "points" and points is not None:
+        raise InputError(f"The option 'points' is for points, not for {kind}.")
 
 
 def _unused_value(values: Collection[int]) -> int:

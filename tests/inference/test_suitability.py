@@ -1,12 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from monai.bundle import run
-from monai_weaksup.bundle.profiling import profile_training
 
-from monai_weaksup import InputError, predict
+from monai_weaksup import InputError, complete, predict
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.annotations.components import single_structures
 from monai_weaksup.data.planning.ranges import measure_ranges
@@ -15,6 +12,7 @@ from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Volume, write_volume
 from monai_weaksup.worker import actions
+from  import profile_training
 from plans import plan_with
 
 AFFINE = np.diag([2.0, 2, 2, 1])
@@ -48,7 +46,7 @@ def trained(make_dataset, tmp_path):
         dataset = load_dataset(make_dataset(pairs, AFFINE, extra=extra))
         batches = TrainingBatches(dataset.cases, dataset.classes, make_plan(dataset), tmp_path / "cache")
         batches.prepare()
-        return replace(batches.plan, ranges=measure_ranges(batches.store))
+        return plan_with(batches.plan, ranges=measure_ranges(batches.store))
 
     return plan_for
 
@@ -98,11 +96,28 @@ def test_a_model_takes_what_it_was_trained_on_whatever_that_was_called(trained, 
 
 def test_only_an_absurd_voxel_size_is_refused(trained):
     plan = trained(mr)
-    for mm in (0.002, 0.2, 20, 2000):
+    on_some_axes = [(2, 2, 0.002), (0.002, 0.002, 2), (2, 2, 2000), (2000, 2000, 2)]
+    for spacing in (*([mm] * 3 for mm in (0.002, 0.2, 20, 2000)), *on_some_axes):
         with pytest.raises(InputError, match="Is its header in mm"):
-            require_suitable(Volume(mr()[None], np.diag([mm, mm, mm, 1])), plan, "scan")
+            require_suitable(Volume(mr()[None], np.diag([*spacing, 1.0])), plan, "scan")
     for spacing in ((0.7, 0.7, 0.7), (2, 2, 20), (5, 5, 5)):
         require_suitable(Volume(mr()[None], np.diag([*spacing, 1.0])), plan, "scan")
+
+
+def test_padding_a_stray_voxel_or_another_channel_does_not_hide_that_a_scan_is_blank(trained):
+    plan, blank = trained(mr), np.zeros((24, 24, 24), np.float32)
+    stray = blank.copy()
+    stray[5, 5, 5] = 900
+    for image in (padded(blank, -1024), stray):
+        with pytest.raises(InputError, match="scan is blank"):
+            require_suitable(Volume(image[None], AFFINE), plan, "scan")
+    ranges = plan.measured.ranges | {"intensities": [[[0, 0.5]]] * 2}
+    with pytest.raises(InputError, match="is blank, unlike"):
+        require_suitable(
+            Volume(np.stack([mr(), blank]), AFFINE), plan_with(plan, channels=2, ranges=ranges), ""
+        )
+    ranges["intensities"] = [[[0, 0.5]], [[0, 1.2]]]  # Some training scans lacked the second sequence.
+    require_suitable(Volume(np.stack([mr(), blank]), AFFINE), plan_with(plan, channels=2, ranges=ranges), "")
 
 
 def test_each_doubt_has_its_flag(trained):
@@ -157,9 +172,9 @@ def segment(scan, model):
     return list(actions.segment(image=str(scan), model=str(model), adapt=False, out=out))[-1]["result"]
 
 
-def run_bundle(scan, model):
+def run_bundle(scan, model, **overrides):
     folders = {"bundle_root": model, "dataset_dir": scan, "output_dir": scan.with_name("out")}
-    run(config_file=str(model / "configs" / "inference.json"), logging_file=False, **folders)
+    run(config_file=str(model / "configs" / "inference.json"), logging_file=False, **folders, **overrides)
 
 
 def test_a_blank_scan_gets_no_mask_on_any_route(threshold_model, tmp_path):
@@ -169,9 +184,29 @@ def test_a_blank_scan_gets_no_mask_on_any_route(threshold_model, tmp_path):
         predict(threshold_model, blank, out=tmp_path / "out")
     with pytest.raises(InputError, match="is blank"):
         segment(blank, threshold_model)
+    write_volume(tmp_path / "strokes.nii", Volume(np.pad(ball() + ball(7), 4), np.eye(4)))
+    with pytest.raises(InputError, match="is blank"):
+        complete(blank, tmp_path / "strokes.nii", out=tmp_path / "out" / "mask.nii")
     with pytest.raises(RuntimeError):
         run_bundle(blank, threshold_model)
     assert not [*tmp_path.glob("out/*.nii*"), *tmp_path.glob("*.nrrd")]
+
+
+@pytest.mark.parametrize("usable", [["b"], []])
+def test_a_refused_scan_does_not_stop_the_bundle_cli(threshold_model, make_balls, tmp_path, usable):
+    write_volume(tmp_path / "in" / "a.nii", Volume(np.zeros((1, 32, 32, 32), np.float32), np.eye(4)))
+    for name in usable:
+        write_volume(tmp_path / "in" / f"{name}.nii", make_balls(5)[0])
+    dataset = {
+        "_target_": "monai_weaksup.inference.UsableScans",
+        "data": "@datalist",
+        "preprocessing": "@preprocessing",
+    }
+    steps = ["$load_weights(@network, @bundle_root)", "$@evaluator.run()"]
+    with pytest.raises(RuntimeError) as failure:
+        run_bundle(tmp_path / "in", threshold_model, dataset=dataset, run=steps)
+    assert "a.nii is blank" in str(failure.value.__cause__)
+    assert [path.stem for path in tmp_path.glob("out/*.nii")] == usable
 
 
 def test_slicer_and_the_bundle_cli_tell_of_flags(threshold_model, make_balls, tmp_path):

@@ -19,6 +19,7 @@ from monai_weaksup.bundle import Model
 from monai_weaksup.bundle.destination import check_destination, delivering
 from monai_weaksup.inference import SaveImageVolumed
 from monai_weaksup.io.receipts import Output
+from monai_weaksup.worker.actions import segment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 A, B = "patient0.nii.gz", "patient1.nii.gz"
@@ -66,7 +67,7 @@ def erase_half(path):
     return path.read_bytes()
 
 
-@pytest.fixture(params=["predict", "complete", "simulate", "export", "bundle CLI"])
+@pytest.fixture(params=["predict", "complete", "simulate", "export", "bundle CLI", "worker"])
 def command(request, model, phantoms, tmp_path):
     """A call with `overwrite`, and the file that it writes."""
     scan, out = phantoms / "images" / A, tmp_path / "out"
@@ -78,6 +79,7 @@ def command(request, model, phantoms, tmp_path):
         "complete": lambda: complete(scan, phantoms / "scribbles" / A, out=out / A, overwrite=True),
         "simulate": lambda: simulate(phantoms / "labels" / A, out=out, overwrite=True),
         "bundle CLI": lambda: SaveImageVolumed(out, overwrite=True)(Model(model).predict(scan)),
+        "worker": lambda: list(segment(image=str(scan), model=str(model), adapt=False, out=str(out / A))),
     }[request.param], out / A
 
 
@@ -130,6 +132,52 @@ def test_a_correction_is_kept_and_measured_and_the_rest_is_predicted(
     assert mask.read_bytes() == corrected
     assert [bool(row["body_ml"]) for row in rows(mask.parent)] == [True, True]
     assert_rows_match_masks(mask.parent)
+
+
+def test_predictions_that_were_copied_without_receipts_are_replaced_on_request(
+    model, other_model, scans, tmp_path
+):
+    out = tmp_path / "out"
+    first, second = predict(model, scans, out=out)
+    corrected, before = erase_half(second), body_ml(first)
+    predict(model, scans, out=out)
+    shutil.rmtree(out / ".receipts")
+    with pytest.raises(InputError, match="pass --overwrite"):
+        predict(other_model, scans, out=out)
+    predict(other_model, scans, out=out, overwrite=True)
+    assert body_ml(first) != before
+    assert second.read_bytes() == corrected
+    assert_rows_match_masks(out)
+
+
+@pytest.mark.parametrize("change", [erase_half, Path.unlink])
+def test_a_row_is_flagged_if_its_mask_changed_and_its_scan_is_not_in_the_call(model, scans, tmp_path, change):
+    out = tmp_path / "out"
+    change(predict(model, scans, out=out)[0])
+    predict(model, scans / B, out=out)
+    assert ["since it was measured" in row["flags"] for row in rows(out)] == [True, False]
+    predict(model, scans, out=out)
+    assert not any("since it was measured" in row["flags"] for row in rows(out))
+    assert_rows_match_masks(out)
+
+
+def test_complete_leaves_the_prediction_of_another_scan(model, phantoms, scans, tmp_path):
+    (mask,) = predict(model, scans / B, out=tmp_path / "out")
+    with pytest.raises(InputError, match="is the prediction of patient1"):
+        complete(scans / A, phantoms / "scribbles" / A, out=mask, overwrite=True)
+
+
+def test_the_bundle_cli_keeps_models_apart_and_leaves_no_stale_probabilities(
+    model, other_model, scans, tmp_path
+):
+    out = tmp_path / "out"
+    SaveImageVolumed(out, bundle_root=model)(Model(model, probabilities=True).predict(scans / A))
+    with pytest.raises(InputError, match="a folder is for one model"):
+        SaveImageVolumed(out, bundle_root=other_model)(Model(other_model).predict(scans / B))
+    with pytest.raises(InputError, match="a folder is for one model"):
+        predict(other_model, scans / B, out=out)
+    SaveImageVolumed(out, overwrite=True, bundle_root=other_model)(Model(other_model).predict(scans / A))
+    assert list(out.rglob("*.nii.gz")) == [out / A]
 
 
 def test_a_lone_refused_scan_has_a_row_until_it_is_mended(model, scans, tmp_path):

@@ -10,7 +10,7 @@ from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.dataset.load import load_dataset
 from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import Volume, read_labels, write_volume
+from monai_weaksup.io import Volume, read_labels, write_labels, write_volume
 from monai_weaksup.plan import UNLABELLED
 from monai_weaksup.workflows.simulate import simulate
 
@@ -103,3 +103,17 @@ def test_a_mask_needs_its_image(phantoms, tmp_path):
 def test_wrong_options_are_explained(phantoms, tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
         simulate(phantoms / "masks", out=tmp_path, **options)
+
+
+@pytest.mark.parametrize("class_names", [None, {1: "body", 2: "tail"}])
+def test_segments_are_read_by_name_whatever_their_values(phantoms, tmp_path, class_names):
+    scan, mask = phantoms / "images/case0.nii.gz", make_phantom(0)[1]
+    truth = mask.data.clip(max=2)
+    swapped = Volume(np.array([0, 2, 1])[truth], mask.affine)
+    write_labels(
+        tmp_path / "in/a.seg.nrrd", Volume(truth, mask.affine), like=scan, names={1: "body", 2: "tail"}
+    )
+    write_labels(tmp_path / "in/b.seg.nrrd", swapped, like=scan, names={1: "tail", 2: "body"})
+    for path in simulate(tmp_path / "in", out=tmp_path / "out", class_names=class_names).annotations:
+        strokes = read_labels(path).data
+        assert [set(truth[strokes == value]) for value in (1, 2)] == [{1}, {2}]
