@@ -9,12 +9,8 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from monai_weaksup.data.planning.ranges import (
-    ANY_VOLUME_ML,
-    describe_intensities,
-    edge_shares,
-    longest_side_mm,
-)
+from monai_weaksup.data.planning.ranges import describe_intensities, edge_shares, longest_side_mm
+from monai_weaksup.data.plausible import ANY_SIZE
 from monai_weaksup.data.preprocessing.layout import Layout
 from monai_weaksup.io import Volume
 from monai_weaksup.plan import Plan
@@ -48,22 +44,18 @@ def flag_prediction(image: Volume, labels: Volume, plan: Plan) -> list[str]:
         labels: The predicted class values on the scan's own grid.
         plan: The model's plan.
     """
-    flags = list(_volumes(measure_volumes(labels, plan), plan))
-    if plan.measured.ranges:
-        flags = [
-            *_scan(image, plan, plan.measured.ranges),
-            *flags,
-            *_cut_structures(labels, plan, plan.measured.ranges),
-        ]
-    return flags
+    ranges, volumes = plan.measured.ranges, _volumes(measure_volumes(labels, plan), plan)
+    if ranges is None:
+        return list(volumes)
+    return [*_scan(image, plan, ranges), *volumes, *_cut_structures(labels, plan, ranges)]
 
 
 def measure_volumes(labels: Volume, plan: Plan) -> dict[str, float]:
     """Return the volume in mL of each foreground class in a map of class values, by name."""
     values = torch.from_numpy(labels.data.ravel(order="K"))  # NumPy would count a copy in 64 bits.
     voxels = torch.bincount(values, minlength=max(plan.classes.values) + 1)
-    classes = zip(plan.classes.names[1:], plan.classes.values[1:], strict=True)
-    return {name: int(voxels[value]) * labels.grid.voxel_ml for name, value in classes}
+    names = plan.classes.names_by_value
+    return {name: int(voxels[value]) * labels.grid.voxel_ml for value, name in names.items() if value}
 
 
 def _scan(image: Volume, plan: Plan, ranges: TrainingRanges) -> Iterator[str]:
@@ -77,16 +69,12 @@ def _scan(image: Volume, plan: Plan, ranges: TrainingRanges) -> Iterator[str]:
     distances = np.abs(2 * describe_intensities(image.data)[:, None] - low - high) / (high - low)
     misfit = np.square(distances).mean(-1)
     _, best = linear_sum_assignment(misfit)
-    moved = np.flatnonzero(best != range(len(plan.preprocessing.channels)))
+    moved = np.flatnonzero(best != range(len(image.data)))
     unlike = np.flatnonzero(np.diagonal(distances)[1:].max(0) > 1)  # Any share of fill may be padding.
     if misfit[moved, moved].sum() > _RULE.swap_factor * misfit[moved, best[moved]].sum():
         yield f"The channels {_listed(plan, moved)} resemble each other's training scans. Are they swapped?"
     elif unlike.size:
-        subject = (
-            "Its intensities"
-            if len(plan.preprocessing.channels) == 1
-            else f"The intensities of {_listed(plan, unlike)}"
-        )
+        subject = "Its intensities" if len(image.data) == 1 else f"The intensities of {_listed(plan, unlike)}"
         yield f"{subject} are unlike the training scans'. Is it another sequence, scanner or body part?"
 
 
@@ -111,17 +99,16 @@ def _volumes(volumes_ml: Mapping[str, float], plan: Plan) -> Iterator[str]:
 
 def _usual_volume(plan: Plan, index: int) -> tuple[float, float]:
     """Return a range that holds the training labels' volumes and the network's own, which may differ."""
-    predicted = plan.measured.profile["volume_ml"][index] if plan.measured.profile else ANY_VOLUME_ML
-    if (
-        plan.measured.ranges is None and 1 in plan.schedule.patch_size
-    ):  # Format 1 overstated the volumes of 2D images tenfold.
-        return ANY_VOLUME_ML
-    if plan.measured.ranges is None:
+    profile, ranges = plan.measured.profile, plan.measured.ranges
+    predicted = profile["volume_ml"][index] if profile else ANY_SIZE
+    if ranges is None and 1 in plan.schedule.patch_size:  # Format 1 overstated those of 2D images tenfold.
+        return ANY_SIZE
+    if ranges is None:
         return predicted[0] / _RULE.profile_factor, predicted[1] * _RULE.profile_factor
-    labelled = plan.measured.ranges["volume_ml"][index]
-    if tuple(labelled) == ANY_VOLUME_ML:
+    labelled = ranges["volume_ml"][index]
+    if tuple(labelled) == ANY_SIZE:
         return predicted[0], predicted[1]
-    if tuple(predicted) == ANY_VOLUME_ML:
+    if tuple(predicted) == ANY_SIZE:
         return labelled[0], labelled[1]
     return min(labelled[0], predicted[0] or labelled[0]), max(labelled[1], predicted[1])
 

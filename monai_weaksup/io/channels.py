@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,9 +43,8 @@ def channel_paths(first: Path, channels: Sequence[str] | None = None) -> list[Pa
     name = scan_name(first)
     if channels is None:
         endings = numbered_channels(_MOST_NUMBERED + 1) if _FIRST_NUMBERED.fullmatch(name) else ()
-        paths = list(
-            itertools.takewhile(Path.exists, (_renamed(first, endings[0], ending) for ending in endings))
-        )
+        numbered = (_renamed(first, endings[0], ending) for ending in endings)
+        paths = list(itertools.takewhile(Path.exists, numbered))
         return paths if 0 < len(paths) <= _MOST_NUMBERED else [first]
     if len(channels) < 2:
         return [first]
@@ -103,18 +103,10 @@ def stack_channels(paths: Sequence[Path], volumes: Sequence[Volume]) -> Volume:
         if volume.grid.shape == grid.shape and np.array_equal(transform, np.eye(4)):
             channels.extend(volume.data)
             continue
-        inside = ndimage.affine_transform(
-            np.ones(volume.grid.shape, bool),
-            transform,
-            output_shape=grid.shape,
-            order=0,
-            mode="grid-constant",
-        )
+        resample = partial(ndimage.affine_transform, matrix=transform, output_shape=grid.shape)
+        inside = resample(np.ones(volume.grid.shape, bool), order=0, mode="grid-constant")
         for values in volume.data:
-            moved = ndimage.affine_transform(
-                values, transform, output_shape=grid.shape, order=1, mode="nearest"
-            )
-            channels.append(np.where(inside, moved, values.min()))
+            channels.append(np.where(inside, resample(values, order=1, mode="nearest"), values.min()))
     return Volume(np.stack(channels), grid.affine, grid.shown_at)
 
 

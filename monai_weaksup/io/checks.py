@@ -17,19 +17,13 @@ MAX_VOXELS = 2**31
 
 # Labels that were stored with a scale factor come back slightly off their whole numbers.
 _LABEL_TOLERANCE = 0.01
+_PARSER_FAILURES = (OSError, EOFError, ValueError, OverflowError, RecursionError)
 
 
 @contextmanager
 def explain_failure(path: Path, kind: str, *failures: type[Exception]) -> Iterator[None]:
     """Turn the usual errors of a parser, and its own `failures`, into an `InputError` that names the file."""
-    expected: tuple[type[Exception], ...] = (
-        OSError,
-        EOFError,
-        ValueError,
-        OverflowError,
-        RecursionError,
-        *failures,
-    )
+    expected = _PARSER_FAILURES + failures
     try:
         with np.errstate(over="ignore", invalid="ignore"):  # What is not finite gets its own message.
             yield

@@ -14,8 +14,7 @@ import numpy as np
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.checks import explain_failure, refuse_time_series, require_sane_header
-from monai_weaksup.io.formats import Format, split_suffix
-from monai_weaksup.io.itk_header import read_text_header, state_unit
+from monai_weaksup.io.itk_header import is_metaimage, read_text_header, state_unit
 from monai_weaksup.io.units import mm_per_unit
 from monai_weaksup.io.volume import LPS_TO_RAS, Grid, Volume, disputed_grid
 
@@ -58,7 +57,7 @@ def read_volume(path: Path, dtype: type | None) -> Volume:
     reader = _open(path)
     grid = _grid(path, reader)
     # ITK returns garbage where a MetaImage fails to inflate.
-    _require_voxels(path, reader, verify=split_suffix(path)[1] is Format.METAIMAGE)
+    _require_voxels(path, reader, verify=is_metaimage(path))
     with _explain_failure(path):
         data = np.asarray(SimpleITK.GetArrayFromImage(reader.Execute()), dtype)
     if reader.GetNumberOfComponents() == 1:  # Early segmentations have their layers on a fourth axis.
@@ -97,7 +96,7 @@ def detached_data(path: Path) -> list[Path]:
 
 
 def _image_io(path: Path) -> str:
-    return "MetaImageIO" if split_suffix(path)[1] is Format.METAIMAGE else "NrrdImageIO"
+    return "MetaImageIO" if is_metaimage(path) else "NrrdImageIO"
 
 
 def _cause(error: RuntimeError) -> str:
@@ -116,9 +115,7 @@ def _require_voxels(path: Path, reader: ImageFileReader, *, verify: bool) -> Non
 
 @contextmanager
 def _explain_failure(path: Path) -> Iterator[None]:
-    with explain_failure(
-        path, "MetaImage" if split_suffix(path)[1] is Format.METAIMAGE else "NRRD", zlib.error
-    ):
+    with explain_failure(path, "MetaImage" if is_metaimage(path) else "NRRD", zlib.error):
         try:
             yield
         except RuntimeError as error:

@@ -57,13 +57,19 @@ class TextHeader(NamedTuple):
                 require_inflated_size(inflate(stream), declared)
 
 
+def is_metaimage(path: Path) -> bool:
+    """Tell a MetaImage file from a NRRD file."""
+    return split_suffix(path)[1] is Format.METAIMAGE
+
+
 def read_text_header(path: Path) -> TextHeader:
     """Read a header up to its voxels.
 
     Raises:
         ValueError: It is longer than `MAX_TEXT_BYTES`.
     """
-    is_meta = split_suffix(path)[1] is Format.METAIMAGE
+    is_meta = is_metaimage(path)
+    pattern = _META_FIELD if is_meta else _NRRD_FIELD
     fields: dict[str, str] = {}
     with path.open("rb") as file:
         while "elementdatafile" not in fields:
@@ -72,9 +78,7 @@ def read_text_header(path: Path) -> TextHeader:
                 raise ValueError(f"its header is larger than the limit of {MAX_TEXT_BYTES // 2**20} MB")
             if not line or (not is_meta and not line.strip()):
                 break
-            if match := (_META_FIELD if is_meta else _NRRD_FIELD).match(
-                line.decode(errors="surrogateescape")
-            ):
+            if match := pattern.match(line.decode(errors="surrogateescape")):
                 fields[match[1].replace(" ", "").lower()] = match[2].strip()
         size = file.tell()
     if is_meta:
@@ -93,7 +97,7 @@ def read_text_header(path: Path) -> TextHeader:
 def state_unit(path: Path, unit: str) -> None:
     """Add a unit of length to the header of a file that ITK has written."""
     content = path.read_bytes()
-    if split_suffix(path)[1] is Format.METAIMAGE:
+    if is_metaimage(path):
         before, line = b"\nElementDataFile", f"\nDistanceUnits = {unit}"
     else:
         before, line = b"\nspace origin:", f'\nspace units: "{unit}" "{unit}" "{unit}"'

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from monai_weaksup.errors import InputError
-from monai_weaksup.io import itk, named_labels, nifti, slicer_segmentation
+from monai_weaksup.io import itk, named_labels, nifti
 from monai_weaksup.io.channels import channel_paths, stack_channels
 from monai_weaksup.io.checks import fill_padding, whole_numbers
 from monai_weaksup.io.dicom import segmentation as dicom_segmentation
@@ -33,7 +33,7 @@ _VOLUME_READERS: dict[Format, _VolumeReader] = {
     Format.METAIMAGE: itk,
     Format.DICOM: series,
 }
-_ITK_FORMATS = (Format.SLICER_SEGMENTATION, Format.NRRD, Format.METAIMAGE)
+_NAMED_IN_HEADER = (Format.NIFTI, Format.SLICER_SEGMENTATION, Format.NRRD, Format.METAIMAGE)
 
 
 def read_grid(path: Path) -> Grid:
@@ -108,11 +108,8 @@ def read_segmentation(path: Path, *, scan: Grid | None = None) -> Segmentation |
     Raises:
         InputError: The file is unreadable.
     """
-    kind = require_format(path)
-    if kind is Format.NIFTI:
+    if require_format(path) in _NAMED_IN_HEADER:
         return named_labels.read_segmentation(path)
-    if kind in _ITK_FORMATS:
-        return named_labels.read_segmentation(path) or slicer_segmentation.read_segmentation(path)
     if dicom_segmentation.is_segmentation(path):
         return dicom_segmentation.read_segmentation(path, scan)
     return None
@@ -124,11 +121,8 @@ def read_segment_names(path: Path) -> dict[int, str] | None:
     Raises:
         InputError: The file is unreadable.
     """
-    kind = require_format(path)
-    if kind is Format.NIFTI:
+    if require_format(path) in _NAMED_IN_HEADER:
         return named_labels.read_names(path)
-    if kind in _ITK_FORMATS:
-        return named_labels.read_names(path) or slicer_segmentation.read_names(path)
     return dicom_segmentation.read_names(path) if dicom_segmentation.is_segmentation(path) else None
 
 

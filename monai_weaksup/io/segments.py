@@ -29,6 +29,14 @@ class Segment(NamedTuple):
     mask: Callable[[], np.ndarray]
 
 
+class StoredSegment(NamedTuple):
+    """Where a header puts a segment. Before Slicer 4.11 each had a layer to itself, and no value."""
+
+    name: str
+    layer: int
+    value: int | None
+
+
 @dataclass(frozen=True)
 class Segmentation:
     """Segments on one grid. They may overlap, and voxels may lie in none."""

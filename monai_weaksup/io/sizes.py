@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Iterator
-from io import IOBase
-from typing import BinaryIO
+from typing import IO
 
 _CHUNK_BYTES = 2**20
 _HARMLESS_BYTES = 2**26
@@ -45,13 +44,13 @@ def count_bytes(chunks: Iterable[bytes], limit: int) -> int:
     return size
 
 
-def read_chunks(stream: IOBase) -> Iterator[bytes]:
+def read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
     """Yield the rest of a stream in small parts."""
     while chunk := stream.read(_CHUNK_BYTES):
         yield chunk
 
 
-def inflate(stream: BinaryIO, wbits: int = 32 + zlib.MAX_WBITS) -> Iterator[bytes]:
+def inflate(stream: IO[bytes], wbits: int = 32 + zlib.MAX_WBITS) -> Iterator[bytes]:
     """Yield compressed data in small parts, and verify their checksum. `wbits` defaults to zlib or gzip."""
     inflater = zlib.decompressobj(wbits)
     while not inflater.eof:

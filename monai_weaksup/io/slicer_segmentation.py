@@ -4,55 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import itk
-from monai_weaksup.io.checks import explain_failure, whole_numbers
-from monai_weaksup.io.segments import Segment, Segmentation, class_colour, unique_values
+from monai_weaksup.io.checks import explain_failure
+from monai_weaksup.io.segments import StoredSegment, class_colour
 from monai_weaksup.io.volume import Volume
 
 _SEGMENT_KEY = re.compile(r"Segment(\d+)_(?:ID|Name)")
 _REPRESENTATION_KEYS = ("Segmentation_MasterRepresentation", "Segmentation_SourceRepresentation")
 _BINARY = "Binary labelmap"
-
-
-class _Entry(NamedTuple):
-    name: str
-    layer: int
-    value: int | None  # Before Slicer 4.11 each segment had a layer to itself, and no value.
-
-
-def read_names(path: Path) -> dict[int, str] | None:
-    """Read each segment's name by its value, or None for a plain NRRD file."""
-    entries = _read_entries(path)
-    if entries is None:
-        return None
-    return dict(zip(_values(entries), (entry.name for entry in entries), strict=True))
-
-
-def read_segmentation(path: Path) -> Segmentation | None:
-    """Read the segments, or None for a plain NRRD file."""
-    entries = _read_entries(path)
-    if entries is None:
-        return None
-    volume = itk.read_volume(path, None)
-    layers = whole_numbers(path, volume.data)
-    if layers.size == 1 and not layers.any():  # This is how Slicer saves segments that are all empty.
-        return Segmentation(volume.grid, ())
-    segments = []
-    for entry, value in zip(entries, _values(entries), strict=True):
-        if not 0 <= entry.layer < len(layers):
-            raise InputError(
-                f"{path} has {len(layers)} layers, but puts '{entry.name}' in layer {entry.layer}."
-            )
-        test = np.not_equal if entry.value is None else np.equal
-        segments.append(Segment(entry.name, value, partial(test, layers[entry.layer], entry.value or 0)))
-    return Segmentation(volume.grid, tuple(segments))
 
 
 def write_segmentation(path: Path, volume: Volume, names: Mapping[int, str], unit: str) -> None:
@@ -78,24 +40,23 @@ def write_segmentation(path: Path, volume: Volume, names: Mapping[int, str], uni
     itk.write_volume(path, volume, fields, unit)
 
 
-def _read_entries(path: Path) -> list[_Entry] | None:
+def list_segments(path: Path) -> list[StoredSegment] | None:
+    """Read where each segment is stored, or None for a plain NRRD file."""
     fields = itk.read_fields(path)
     if others := {fields.get(key, _BINARY) for key in _REPRESENTATION_KEYS} - {_BINARY}:
         raise InputError(f"{path} holds a {others.pop().lower()}. Save it from Slicer as a binary labelmap.")
 
-    def entry(index: int) -> _Entry:
+    def entry(index: int) -> StoredSegment:
         name, identifier, layer, value = (
             fields.get(f"Segment{index}_{key}") for key in ("Name", "ID", "Layer", "LabelValue")
         )
         default_layer = index if value is None else 0
-        return _Entry(name or identifier or "", int(layer or default_layer), int(value) if value else None)
+        return StoredSegment(
+            name or identifier or "", int(layer or default_layer), int(value) if value else None
+        )
 
     indices = {int(match[1]) for match in map(_SEGMENT_KEY.fullmatch, fields) if match}
     if not indices:  # Without any segment Slicer saves one voxel. A label map may merely have kept its keys.
         return [] if fields.keys() & _REPRESENTATION_KEYS and itk.read_grid(path).shape == (1, 1, 1) else None
     with explain_failure(path, "a Slicer segmentation"):
         return [entry(index) for index in sorted(indices)]
-
-
-def _values(entries: list[_Entry]) -> list[int]:
-    return list(unique_values([entry.value or 1 for entry in entries]))

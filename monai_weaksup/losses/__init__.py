@@ -1,12 +1,11 @@
 """Loss terms that take logits first and work in any training loop, and the `Objective` that sums them."""
 
 from monai_weaksup.losses.boxes import BoxLoss
-from monai_weaksup.losses.class_ratio import BalancedEntropyLoss, ClassRatioLoss
 from monai_weaksup.losses.consistency import ConsistencyLoss, PseudoLabeller
 from monai_weaksup.losses.constraints import ConstraintLoss
 from monai_weaksup.losses.context import Boxes, Context, Term
 from monai_weaksup.losses.descriptors import DESCRIPTORS, Descriptor
-from monai_weaksup.losses.entropy import EntropyLoss
+from monai_weaksup.losses.entropy import BalancedEntropyLoss, ClassRatioLoss, EntropyLoss
 from monai_weaksup.losses.gated_crf import GatedCRFLoss, LaplacianLoss
 from monai_weaksup.losses.long_range import DenseCRFLoss, KernelCutLoss, NormalizedCutLoss
 from monai_weaksup.losses.objective import Objective, Ramp, Schedule

@@ -9,8 +9,9 @@ from torch import Tensor
 from monai_weaksup.losses.context import Context
 from monai_weaksup.losses.pairwise import PairwiseLoss
 from monai_weaksup.ops.affinity import Affinity
+from monai_weaksup.ops.checks import check_positive
 from monai_weaksup.ops.local import LocalAffinity
-from monai_weaksup.ops.local.window import Window, check_positive
+from monai_weaksup.ops.local.window import Window
 from monai_weaksup.ops.potts import laplacian_energy
 
 

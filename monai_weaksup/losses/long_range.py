@@ -9,10 +9,9 @@ from torch import Tensor
 from monai_weaksup.losses.context import Context
 from monai_weaksup.losses.pairwise import PairwiseLoss
 from monai_weaksup.ops.affinity import Affinity
-from monai_weaksup.ops.cuts import class_cuts
-from monai_weaksup.ops.local.window import check_positive
+from monai_weaksup.ops.checks import check_positive
 from monai_weaksup.ops.long_range import LongRangeAffinity
-from monai_weaksup.ops.spacing import check_spacing
+from monai_weaksup.ops.potts import class_cuts
 
 
 class LongRangePairwiseLoss(PairwiseLoss):
@@ -21,7 +20,7 @@ class LongRangePairwiseLoss(PairwiseLoss):
     def __init__(
         self, *, sigma_mm: float = 15.0, sigma_intensity: float = 0.1, spacing: Sequence[float] | None = None
     ) -> None:
-        super().__init__(spacing=None if spacing is None else check_spacing(spacing))
+        super().__init__(spacing=spacing)
         check_positive(sigma_mm=sigma_mm, sigma_intensity=sigma_intensity)
         self.sigma_mm = sigma_mm
         self.sigma_intensity = sigma_intensity

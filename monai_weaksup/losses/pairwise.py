@@ -9,8 +9,8 @@ from torch import Tensor
 
 from monai_weaksup.losses.context import Context, Term
 from monai_weaksup.ops.affinity import Affinity
+from monai_weaksup.ops.checks import check_spacing
 from monai_weaksup.ops.potts import potts_energy
-from monai_weaksup.ops.spacing import check_spacing
 
 
 class PairwiseLoss(Term):
@@ -45,12 +45,10 @@ class PairwiseLoss(Term):
             )
         affinity = self.affinity(context)
         affinity.check_grid(context.logits, "logits")
-        voxels = (
-            context.logits[:, 0].numel()
-            if affinity.mask is None
-            else affinity.mask.count_nonzero().clamp(min=1)
-        )
-        return self.energy(affinity, context) / voxels
+        energy = self.energy(affinity, context)
+        if affinity.mask is None:
+            return energy / context.logits[:, 0].numel()
+        return energy / affinity.mask.count_nonzero().clamp(min=1)
 
     @abstractmethod
     def affinity(self, context: Context) -> Affinity:

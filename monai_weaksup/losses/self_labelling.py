@@ -83,9 +83,7 @@ class SelfLabellingLoss(LocalPairwiseLoss):
         target, classes = context.target, context.logits.shape[1]
         if target is not None:
             affinity.check_grid(target, "target", channels=1 if target.shape[1] == 1 else classes)
-            if (
-                context.undrawn is not None
-            ):  # Such an item's background may hold an organ, so it is not fixed.
+            if context.undrawn is not None:  # The background may then hold an organ, so it is not fixed.
                 is_partial = context.undrawn.any(1).view(-1, *(1,) * (target.ndim - 1))
                 target = target.masked_fill(is_partial & (target == 0), -1)
         labels = mean_field(

@@ -51,9 +51,7 @@ def geodesic_distance(
     step_mm = np.array((1, *spacing)[-3:], np.float32)
     for direction in (1, -1) * rounds:
         _scan(guide.numpy(), step_mm, direction, distance.numpy(), nearest.numpy())
-    return distance.view(seeds.shape).to(image.device), nearest.view(seeds.shape).to(
-        image.device, seeds.dtype
-    )
+    return distance.view_as(seeds).to(image.device), nearest.view_as(seeds).to(image.device, seeds.dtype)
 
 
 @kernel

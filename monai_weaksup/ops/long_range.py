@@ -10,10 +10,9 @@ from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
 from monai_weaksup.ops.bilateral_grid import BilateralGrid
+from monai_weaksup.ops.checks import check_positive, check_spacing
 from monai_weaksup.ops.eigen import leading_eigenvector
-from monai_weaksup.ops.local.window import check_positive
 from monai_weaksup.ops.precision import at_least_single, without_autocast
-from monai_weaksup.ops.spacing import check_spacing
 
 SAMPLES = 10_007  # These voxels decide the projection and the range. A prime is never in step with the rows.
 TAIL = 1e-3  # The share of voxels at each end of the range that may be outliers.

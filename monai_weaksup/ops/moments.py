@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from monai_weaksup.ops.checks import check_spacing
 from monai_weaksup.ops.eigen import determinant, eigenvalues
 from monai_weaksup.ops.power_sums import power_sums
 from monai_weaksup.ops.precision import at_least_single, without_autocast
-from monai_weaksup.ops.spacing import check_spacing
 from monai_weaksup.ops.transfer import send
 
 _LEAST_VOXELS = 1e-3  # Divides in place of the mass of an absent class.

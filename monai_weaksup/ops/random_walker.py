@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from monai_weaksup.ops.appearance import Appearance
+from monai_weaksup.ops.checks import check_positive, check_spacing
 from monai_weaksup.ops.enclosure import enclosing_box, extend_if_enclosed
 from monai_weaksup.ops.jit import run_tasks
-from monai_weaksup.ops.local.window import check_positive
 from monai_weaksup.ops.multigrid import GridLaplacian, apply_laplacian
-from monai_weaksup.ops.spacing import check_spacing
 
 BOX_MARGIN = 3  # Voxels around the seeds in the box that is solved first.
 APPEARANCE_POWER = 0.15  # Enough to settle voxels that the walker leaves in doubt, too little to overrule it.

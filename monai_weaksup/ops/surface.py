@@ -42,7 +42,7 @@ def surface_area(
 
 def _lengths(values: Tensor, to_mm: Tensor, counted: Tensor | None) -> Tensor:
     """Return the sum of the gradient's length over the counted corners."""
-    slopes = [_at_corners(values, across=axis) * (values.shape[axis] > 1) for axis in range(2, values.ndim)]
+    slopes = [_at_corners(values, across=axis) for axis in range(2, values.ndim)]
     lengths = torch.linalg.vector_norm(to_mm[:, None] @ torch.stack(slopes, 2).flatten(3), dim=2)
     return (lengths if counted is None else lengths * counted.flatten(2)).sum(-1)
 
@@ -53,6 +53,8 @@ def _at_corners(values: Tensor, across: int | None = None) -> Tensor:
         if size := values.shape[axis] - 1:
             before, after = values.narrow(axis, 0, size), values.narrow(axis, 1, size)
             values = after - before if axis == across else torch.lerp(before, after, 0.5)
+        elif axis == across:  # There is no slope across a single voxel.
+            values = values * 0
     return values
 
 

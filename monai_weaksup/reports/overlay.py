@@ -11,8 +11,7 @@ from matplotlib.patches import Patch
 
 from monai_weaksup.io import Volume, atomic_path
 from monai_weaksup.plan import UNLABELLED
-from monai_weaksup.reports.colours import css_colours
-from monai_weaksup.reports.pictures import draw
+from monai_weaksup.reports.pictures import css_colours, draw
 from monai_weaksup.reports.views import choose_views
 
 _DPI = 130

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import os
+import weakref
+from collections.abc import Iterator, MutableMapping, Sequence
 from datetime import datetime
 from html.parser import HTMLParser
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import jinja2
@@ -13,9 +17,7 @@ import jinja2
 from monai_weaksup import __version__
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import atomic_path, refuse_existing
-from monai_weaksup.reports.album import Album
-from monai_weaksup.reports.colours import css_colours
-from monai_weaksup.reports.pictures import Picture
+from monai_weaksup.reports.pictures import Picture, css_colours
 
 _SUBJECT = "weaksup-subject"
 _CHARACTERS_AT_ONCE = 2**20
@@ -27,6 +29,36 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+class Album(MutableMapping[str, Picture]):
+    """Any number of pictures by key, kept out of memory in a temporary file that goes with this object."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115 (The next line sees to closing it.)
+        weakref.finalize(self, self._file.close)
+        self._offsets: dict[str, int] = {}
+
+    def __setitem__(self, key: str, picture: Picture) -> None:
+        offset = self._file.seek(0, os.SEEK_END)
+        self._file.write(json.dumps(picture).encode() + b"\n")
+        self._offsets[key] = offset
+
+    def __getitem__(self, key: str) -> Picture:
+        self._file.seek(self._offsets[key])
+        return Picture(*json.loads(self._file.readline()))
+
+    def __delitem__(self, key: str) -> None:
+        del self._offsets[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._offsets
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offsets)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
 
 
 def write_page(path: Path, template: str, *, subject: str, class_names: Sequence[str], **values: Any) -> None:

@@ -14,10 +14,11 @@ from scipy import ndimage
 from monai_weaksup.data.cases import Box
 from monai_weaksup.io import Grid, Volume
 from monai_weaksup.io.alignment import voxel_transform
+from monai_weaksup.io.segments import class_colour
 from monai_weaksup.plan import UNLABELLED
-from monai_weaksup.reports.colours import channel_colour
 from monai_weaksup.reports.views import SliceGrid, box_grid
 
+_BACKGROUND_STROKES = (0x56, 0xB4, 0xE9)  # Sky blue, from the palette of the first classes.
 _PIXELS = 256  # Along the longer side, unless the view has more voxels than that.
 _MOST_PIXELS = 1024
 _REGION_OPACITY = 70  # Of 255.
@@ -62,7 +63,8 @@ def draw(view: SliceGrid, image: Volume, labels: Volume, boxes: Sequence[Box] = 
     size = _size(view.grid)
     grey = cut(view, Volume(image.data[0], image.affine), order=1)
     darkest, brightest = np.percentile(grey, [0.5, 99.5])
-    levels = np.interp(grey, [darkest, brightest], [0, 255 * (brightest > darkest)]).astype(np.uint8)
+    white = 255 if brightest > darkest else 0
+    levels = np.interp(grey, [darkest, brightest], [0, white]).astype(np.uint8)
     canvas = Image.fromarray(levels).resize(size, Image.Resampling.BICUBIC).convert("RGB")
 
     plane = cut(view, labels)
@@ -112,3 +114,13 @@ def _outline(region: Image.Image, fill: int) -> Image.Image:
     opacity = region.copy()
     opacity.paste(fill, mask=interior)
     return opacity
+
+
+def channel_colour(channel: int) -> tuple[int, ...]:
+    """Return a channel's red, green and blue bytes, the same in every picture, legend and segmentation."""
+    return class_colour(channel) if channel else _BACKGROUND_STROKES
+
+
+def css_colours(channels: int) -> list[str]:
+    """Return each channel's colour as `#rrggbb`."""
+    return [f"#{bytes(channel_colour(channel)).hex()}" for channel in range(channels)]

@@ -13,8 +13,7 @@ from monai_weaksup.inference.flags import measure_volumes
 from monai_weaksup.io import Volume
 from monai_weaksup.io.receipts import Output, folder_lock
 from monai_weaksup.plan import BACKGROUND, Plan
-from monai_weaksup.reports.album import Album
-from monai_weaksup.reports.pages import read_page, write_page
+from monai_weaksup.reports.pages import Album, read_page, write_page
 from monai_weaksup.reports.pictures import cut, take_picture
 from monai_weaksup.reports.views import choose_views
 from monai_weaksup.reports.volume_table import VOLUMES, Row, VolumeTable

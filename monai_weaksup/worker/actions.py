@@ -14,7 +14,7 @@ from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import read_grid, write_labels
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.plan import BACKGROUND
-from monai_weaksup.reports.colours import channel_colour
+from monai_weaksup.reports.pictures import channel_colour
 from monai_weaksup.worker.dataset_folder import add_case
 from monai_weaksup.worker.models import WarmModel, warm_model
 from monai_weaksup.worker.server import Action, Message

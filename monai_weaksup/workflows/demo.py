@@ -71,13 +71,13 @@ def demo(
         refuse_existing([out], overwrite)
     picture = Output(out / "overlay.png", "demo").require_replaceable(overwrite)
     phantoms = {
-        (seed, kind): Output(out / split / kind / f"phantom_{seed:02}.nii.gz", "demo").require_replaceable(
-            overwrite
-        )
+        (seed, kind): Output(out / split / kind / f"phantom_{seed:02}.nii.gz", "demo")
         for split, seeds in _SEEDS.items()
         for seed in seeds
         for kind in _KINDS
     }
+    for phantom in phantoms.values():
+        phantom.require_replaceable(overwrite)
     if not any(phantom.receipt for phantom in phantoms.values()):  # Then no earlier demo made these.
         for folder in ("model", "predictions", *_SEEDS):
             if (out / folder).exists():
@@ -94,26 +94,19 @@ def demo(
 
     dataset_file, model = out / "train" / "scribbles" / "dataset.yaml", out / "model"
     train(dataset_file, out=model, minutes=minutes, device=device, overwrite=True, progress=progress)
-    predictions = predict(
-        model,
-        out / "val" / "images",
-        out=out / "predictions",
-        device=device,
-        overwrite=True,
-        progress=progress,
-    )
+    unseen, predicted = out / "val" / "images", out / "predictions"
+    predictions = predict(model, unseen, out=predicted, device=device, overwrite=True, progress=progress)
 
     held_out = load_dataset(out / "val" / "scribbles" / "dataset.yaml")
     image = read_image(held_out.cases[0].image)
+    strokes = read_annotation(held_out.cases[0], held_out.classes, image.grid)
     panels = {
-        "Simulated scribbles (not trained on)": read_annotation(
-            held_out.cases[0], held_out.classes, image.grid
-        ),
+        "Simulated scribbles (not trained on)": strokes,
         "Prediction": read_labels(predictions[0]).data,
         "Truth": read_labels(out / "val" / "labels" / predictions[0].name).data,
     }
     with picture.writing() as staged:
         save_overlay(staged, image, panels, held_out.classes.names)
-    scores = evaluate(out / "predictions", out / "val" / "labels", class_names=PHANTOM_CLASSES)
-    reports = (find_report(model)[0], out / "predictions" / REPORT)
+    scores = evaluate(predicted, out / "val" / "labels", class_names=PHANTOM_CLASSES)
+    reports = (find_report(model)[0], predicted / REPORT)
     return Demo(scores, picture.path, model, dataset_file, reports)

@@ -8,7 +8,7 @@ from monai_weaksup.io import Volume
 from monai_weaksup.io.receipts import Output
 from monai_weaksup.plan import Plan
 from monai_weaksup.reports import pages, predictions
-from monai_weaksup.reports.album import Album
+from monai_weaksup.reports.pages import Album
 from monai_weaksup.reports.pictures import Picture
 
 

@@ -66,9 +66,8 @@ def read_series(path: Path) -> Series:
             step = _regular_step(path, frames)
         else:
             _refuse_part_of_series(path, frames[0].header)
-            step = normal * (
-                frames[0].measure("SpacingBetweenSlices") or frames[0].measure("SliceThickness") or 1
-            )
+            thickness = frames[0].measure("SpacingBetweenSlices") or frames[0].measure("SliceThickness")
+            step = normal * (thickness or 1)
         require_pixels(images)
     grid = stack_grid(path, frames[0], step, len(frames))
     # 3D Slicer corrects for a tilted gantry. ITK alone does not.
@@ -114,15 +113,17 @@ def _require_one_series(path: Path, images: Sequence[tuple[Path, Dataset]]) -> N
     for image in images:
         series.setdefault(image[1].get("SeriesInstanceUID"), []).append(image)
     if len(series) > 1:
-        listed = [
-            f"'{files[0][1].get('SeriesDescription') or 'unnamed'}' "
-            f"({len(files)} file{'s' * (len(files) > 1)}, such as {files[0][0].relative_to(path)})"
-            for files in series.values()
-        ]
+        listed = [_describe_series(path, files) for files in series.values()]
+        if len(listed) > _LISTED_SERIES:
+            listed[_LISTED_SERIES:] = ["..."]
         raise InputError(
-            f"{path} holds {len(series)} series: {', '.join(listed[:_LISTED_SERIES])}"
-            f"{', ...' * (len(listed) > _LISTED_SERIES)}. Put each in a folder of its own."
+            f"{path} holds {len(series)} series: {', '.join(listed)}. Put each in a folder of its own."
         )
+
+
+def _describe_series(folder: Path, files: Sequence[tuple[Path, Dataset]]) -> str:
+    (first, header), count = files[0], "1 file" if len(files) == 1 else f"{len(files)} files"
+    return f"'{header.get('SeriesDescription') or 'unnamed'}' ({count}, such as {first.relative_to(folder)})"
 
 
 def _require_grey_slices(path: Path, header: Dataset) -> None:
@@ -137,10 +138,8 @@ def _refuse_part_of_series(path: Path, header: Dataset) -> None:
     if path.is_dir() or "ImagePositionPatient" not in header:
         return
     others = (file for file in list_folder(path.parent) if file != path and file_format(file) is Format.DICOM)
-    if any(
-        other.get("SeriesInstanceUID") == header.get("SeriesInstanceUID")
-        for _, other in image_headers(others)
-    ):
+    their_series = (other.get("SeriesInstanceUID") for _, other in image_headers(others))
+    if header.get("SeriesInstanceUID") in their_series:
         raise InputError(f"{path} is one slice of a series. Give its folder instead.")
 
 
@@ -169,9 +168,8 @@ def _regular_step(path: Path, frames: Sequence[Frame]) -> np.ndarray:
 def _refuse_repeats(path: Path, frames: Sequence[Frame], repeats: np.ndarray) -> None:
     one, other = frames[repeats[0]], frames[repeats[0] + 1]
     volumes, rest = divmod(len(frames), len(frames) - len(repeats))
-    is_copy = one.path != other.path and one.header.get("SOPInstanceUID") == other.header.get(
-        "SOPInstanceUID"
-    )
+    has_same_uid = one.header.get("SOPInstanceUID") == other.header.get("SOPInstanceUID")
+    is_copy = has_same_uid and one.path != other.path
     if not rest and not is_copy:
         refuse_time_series(path, volumes)
     raise InputError(

@@ -8,11 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from monai_weaksup.ops.affinity import Affinity
+from monai_weaksup.ops.checks import check_positive, check_spacing
 from monai_weaksup.ops.gradient import with_gradient
 from monai_weaksup.ops.local.op import local_filter, local_potts
-from monai_weaksup.ops.local.window import Window, check_positive
+from monai_weaksup.ops.local.window import Window
 from monai_weaksup.ops.precision import at_least_single
-from monai_weaksup.ops.spacing import check_spacing
 
 
 class LocalAffinity(Affinity):

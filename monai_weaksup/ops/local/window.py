@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from monai_weaksup.ops.spacing import check_spacing
+from monai_weaksup.ops.checks import check_positive, check_spacing
 
 _ROUNDING = 1e-4  # Headers store spacing in single precision: 5 mm over 1.0000001 mm is still 5 voxels.
 
@@ -73,10 +73,3 @@ class Window:
             if any(offset):
                 distance = sum((step / sigma) ** 2 for step, sigma in zip(offset, self.sigma, strict=True))
                 yield offset, -0.5 * distance - log_total
-
-
-def check_positive(**values: float) -> None:
-    """Raise a `ValueError` that names the first argument that is not a positive, finite number."""
-    for name, value in values.items():
-        if not 0 < value < math.inf:
-            raise ValueError(f"`{name}` must be positive and finite, got {value}.")

@@ -1,4 +1,4 @@
-"""The check on voxel sizes."""
+"""The checks on lengths and other settings."""
 
 from __future__ import annotations
 
@@ -17,3 +17,10 @@ def check_spacing(spacing: Sequence[float], *, axes: int | None = None) -> tuple
     if len(sizes) not in ((2, 3) if axes is None else (axes,)) or not all(0 < s < math.inf for s in sizes):
         raise ValueError(f"`spacing` must be {axes or 'two or three'} positive lengths in mm, got {sizes}.")
     return sizes
+
+
+def check_positive(**values: float) -> None:
+    """Raise a `ValueError` that names the first argument that is not a positive, finite number."""
+    for name, value in values.items():
+        if not 0 < value < math.inf:
+            raise ValueError(f"`{name}` must be positive and finite, got {value}.")
