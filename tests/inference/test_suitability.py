@@ -62,7 +62,7 @@ def flags(plan, image, labels):
 
 @pytest.mark.parametrize("has_ranges", [True, False], ids=["format 2", "format 1"])
 def test_a_ct_model_takes_hounsfield_units_only(trained, has_ranges):
-    plan = trained(ct) if has_ranges else plan_with(window=[-140, 260], spacing=[2, 2, 2])
+    plan = trained(ct) if has_ranges else plan_with(trained(ct), ranges=None)
     wrong = [
         ct() + 1024,
         padded(ct() + 1024, -2000),
