@@ -6,12 +6,11 @@ import numpy as np
 
 from monai_weaksup.data.planning.ranges import longest_side_mm
 from monai_weaksup.data.preprocessing.blank import is_blank, require_content
-from monai_weaksup.data.preprocessing.hounsfield import is_surely_ct, why_not_hounsfield
-from monai_weaksup.data.preprocessing.intensity import sample_intensities
+from monai_weaksup.data.preprocessing.hounsfield import wrong_units
 from monai_weaksup.data.preprocessing.prepare import require_channels
 from monai_weaksup.errors import InputError
 from monai_weaksup.io import Grid, Volume
-from monai_weaksup.plan import Channel, Plan
+from monai_weaksup.plan import Plan
 
 _ABSURD_FACTOR = 5  # A header in cm is off by 10. A crop, or a finer scan, changes only one of the two sizes.
 _ABSURD_ON_ONE_AXIS = 50
@@ -31,7 +30,7 @@ def require_suitable(scan: Volume, plan: Plan, name: object) -> None:
         subject = str(name) if len(scan.data) == 1 else f"In {name}, '{channel.name}'"
         if is_blank(values) and not _may_be_blank(plan, index):
             raise InputError(f"{subject} is blank, unlike the training scans'. Export it again.")
-        if fault := _wrong_units(sample_intensities(values), channel):
+        if fault := wrong_units(values, scan.grid, channel):
             order = " Are the channels in the right order?" if len(scan.data) > 1 else ""
             raise InputError(f"{subject} {fault}{order}")
 
@@ -62,17 +61,3 @@ def _require_plausible_size(grid: Grid, plan: Plan, name: object) -> None:
             f"{longest_side_mm(grid):.3g} mm long, but the model works at {min(spacing):.3g} mm. "
             "Is its header in mm? Correct its voxel size."
         )
-
-
-def _wrong_units(values: np.ndarray, scale: Channel) -> str | None:
-    if scale.hounsfield and (cause := why_not_hounsfield(values)):
-        return (
-            f"is not CT in Hounsfield units, which the model takes. Its values run from {values.min():.4g} "
-            f"to {values.max():.4g}, and {cause}. If it is CT, export it without a window or an offset."
-        )
-    if scale.hounsfield is False and is_surely_ct(values):
-        return (
-            "is CT, with air near -1000 and soft tissue near 0, but the model was trained on another "
-            "modality. Use a model for CT."
-        )
-    return None

@@ -7,7 +7,7 @@ import sys
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
-from monai_weaksup.startup import import_quickly
+from monai_weaksup.startup import import_quickly, keep_freed_memory
 from monai_weaksup.worker.server import serve
 
 
@@ -15,7 +15,7 @@ def main() -> None:
     """Serve, with a folder for the client's files that is removed even if the client crashes."""
     requests, replies = _claim_streams()
     actions = import_quickly("monai_weaksup.worker.actions")  # What that prints is now harmless.
-
+    keep_freed_memory()
     with TemporaryDirectory(prefix="weaksup-") as scratch:
         serve(actions.ACTIONS, requests, replies, scratch=scratch)
 

@@ -4,6 +4,7 @@ import torch
 from monai.bundle import run
 
 from monai_weaksup import InputError, complete, predict
+from monai_weaksup.bundle.trained import _measure_profile
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.annotations.components import single_structures
 from monai_weaksup.data.planning.ranges import measure_ranges
@@ -12,7 +13,6 @@ from monai_weaksup.inference.flags import flag_prediction
 from monai_weaksup.inference.suitability import require_suitable
 from monai_weaksup.io import Volume, write_volume
 from monai_weaksup.worker import actions
-from  import profile_training
 from plans import plan_with
 
 AFFINE = np.diag([2.0, 2, 2, 1])
@@ -161,7 +161,7 @@ def test_stored_volumes_follow_each_scans_own_spacing(make_dataset, tmp_path, sl
     threshold.load_state_dict(
         {"weight": torch.tensor([0.0, 9]).view(2, 1, 1, 1, 1), "bias": torch.tensor([9.0, 0])}
     )
-    for stored in (profile_training(threshold, batches), measure_ranges(batches.store)):
+    for stored in (_measure_profile(threshold, batches), measure_ranges(batches.store)):
         low, high = stored["volume_ml"][0]
         assert low < true_ml < high < 2.1 * true_ml
     assert single_structures(batches.store)[0]["island_ml"] == pytest.approx(true_ml / 2, rel=0.05)

@@ -15,7 +15,6 @@ from monai_weaksup.data.preprocessing.intensity import sample_intensities
 from monai_weaksup.io import Grid
 from monai_weaksup.plan.measured import TrainingRanges
 
-ANY_VOLUME_ML = ANY_SIZE
 _PERCENTILES = (5, 25, 50, 75, 95)
 
 
