@@ -64,6 +64,7 @@ nav:
       - The local filter: kernels.md
       - The long-range filter: long-range.md
       - Architecture: architecture.md
+      - Contributing: contributing.md
   - Measurements:
       - Benchmarks: benchmarks.md
       - Benchmark data: benchmark-data.md

@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy.stats import zscore
 
 from monai_weaksup import simulate, train
 from monai_weaksup.bundle.files import copy_template, write_plan
+from monai_weaksup.data import Capacity
 from monai_weaksup.data.synthetic.phantom import PHANTOM_CLASSES, make_phantom
 from monai_weaksup.inference.adaptation.profile import measure_profile
 from monai_weaksup.inference.adaptation.scan import Scan
@@ -33,6 +35,17 @@ def pytest_runtest_setup(item):
 def _seeded():
     """Give each test the same random numbers, whichever tests ran before it."""
     torch.manual_seed(0)
+
+
+def small_networks():
+    """Let `train` plan a network that learns the phantoms in a fraction of the default one's time."""
+    return patch.object(Capacity, "of", lambda *_: Capacity(20_000, np.inf, (8, 16, 24)))
+
+
+@pytest.fixture
+def small():
+    with small_networks():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +75,8 @@ def model(phantoms, tmp_path_factory):
     take `threshold_model` for what a network makes of any other scan.
     """
     out = tmp_path_factory.mktemp("trained") / "model"
-    train(phantoms / "scribbles" / "dataset.yaml", out=out, steps=120, device="cpu")
+    with small_networks():
+        train(phantoms / "scribbles" / "dataset.yaml", out=out, steps=150, device="cpu")
     return out
 
 

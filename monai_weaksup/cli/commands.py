@@ -13,9 +13,7 @@ from typing import Annotated
 import typer
 
 import monai_weaksup as weaksup
-from monai_weaksup.cli.adapt import adapt
-from monai_weaksup.cli.export import export
-from monai_weaksup.cli.few_shot import few_shot
+from monai_weaksup.cli.models import adapt, export, few_shot, upgrade
 from monai_weaksup.cli.options import Device, OutFolder, Overwrite, Seed
 from monai_weaksup.cli.suggest import suggest
 from monai_weaksup.cli.terminal import ask, plain, progress_bars, show_audit, show_scores, show_warning
@@ -162,13 +160,7 @@ command(adapt)
 command(few_shot)
 command(suggest)
 command(export)
-
-
-@command
-def upgrade(model: Annotated[Path, typer.Argument(help="The folder of a bundle.")]) -> None:
-    """Rewrite an earlier release's bundle for MONAI's bundle CLI. The other commands read it as it is."""
-    kept = weaksup.upgrade(model)
-    print(plain(f"Upgraded {model}.\nEarlier configs: {kept}" if kept else f"{model} is up to date."))
+command(upgrade)
 
 
 @command

@@ -46,6 +46,7 @@ def test_it_has_monais_properties_and_the_shapes_it_declares(bundle, config, kin
     verify_net_in_out("network_def", str(bundle / "configs" / "metadata.json"), path, device="cpu")
 
 
+@pytest.mark.parametrize("bundle", ["constrained_unet", "trained"], indirect=True)
 def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantoms, tmp_path):
     trained = (bundle / "models").exists()
     run(bundle, "train", dataset_file=phantoms / "dense.yaml", steps=3, overwrite=trained)

@@ -71,6 +71,7 @@ def test_a_stored_bundle_still_segments_adapts_and_exports(stored, name, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["format_1", "constrained", "scribble_unet", f"format_{FORMAT_VERSION}"])
+@pytest.mark.usefixtures("small")
 def test_a_stored_bundle_still_trains(stored, name, phantoms):
     options = {"dataset_file": phantoms / "dense.yaml", "steps": 2, "overwrite": True}
     if name != f"format_{FORMAT_VERSION}":

@@ -10,6 +10,8 @@ from monai_weaksup.bundle.files import TEMPLATE, copy_template
 from monai_weaksup.io import Volume, read_labels, write_volume
 from monai_weaksup.workflows.train import open_trainer
 
+pytestmark = pytest.mark.usefixtures("small")
+
 PRIORS = "\npriors: {body: {volume_ml: [0.1, 0.5]}, tail: {volume_ml: [0.1, 0.5]}}\n"
 SEGRESNET = {"_target_": "SegResNet", "init_filters": 8, "blocks_down": [1, 1], "blocks_up": [1]}
 

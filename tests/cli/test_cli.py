@@ -35,6 +35,7 @@ def test_help_imports_nothing_heavy():
     }
 
 
+@pytest.mark.usefixtures("small")
 def test_the_commands_chain_from_masks_to_scores(weaksup, phantoms, tmp_path):
     images, labels, strokes = phantoms / "images", phantoms / "labels", tmp_path / "strokes"
     for command in (

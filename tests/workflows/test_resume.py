@@ -11,6 +11,7 @@ from monai_weaksup.bundle import Model, files, run_folder
 from monai_weaksup.engines import checkpoints
 
 STEPS = 8
+pytestmark = pytest.mark.usefixtures("small")
 
 
 @pytest.fixture(autouse=True)

@@ -30,6 +30,7 @@ def test_each_term_is_logged_beside_the_bundle(model):
     assert {"loss/total", "loss/strokes", "loss/propagated", "learning_rate"} <= set(tags)
 
 
+@pytest.mark.usefixtures("small")
 def test_a_seed_repeats_a_run(phantoms, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         train(phantoms / "dense.yaml", out=tmp_path / name, steps=2, seed=seed, device="cpu")
@@ -38,12 +39,14 @@ def test_a_seed_repeats_a_run(phantoms, tmp_path):
         torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "c"))
 
 
+@pytest.mark.usefixtures("small")
 def test_a_budget_that_is_spent_warns_and_records_its_steps(phantoms, tmp_path):
     with pytest.warns(UserWarning, match="Allow more minutes"):
         plan = train(phantoms / "dense.yaml", out=tmp_path / "model", minutes=0.001)
     assert Model(tmp_path / "model").plan.schedule.steps == plan.schedule.steps == 20
 
 
+@pytest.mark.usefixtures("small")
 def test_what_was_left_unmarked_is_still_found(make_dataset, tmp_path):
     """Every scan has two lesions of class 1, with one marked, and class 2 is marked in one scan of three."""
     rng, (x, y, z) = np.random.default_rng(0), np.indices((32, 32, 12))
@@ -74,6 +77,7 @@ def test_2d_images_train_and_predict(make_dataset, tmp_path):
     assert read_labels(path).data.shape == (24, 20, 1)
 
 
+@pytest.mark.usefixtures("small")
 def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(model, phantoms, tmp_path):
     out = shutil.copytree(model, tmp_path / "model")
     with pytest.raises(InputError, match="already exists"):
@@ -92,6 +96,7 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(model, p
     assert Model(out).plan.schedule.steps == 1
 
 
+@pytest.mark.usefixtures("small")
 def test_a_finished_model_survives_if_its_place_was_taken_meanwhile(phantoms, tmp_path):
     out = tmp_path / "study #1 ä" / "model"
 
@@ -143,6 +148,7 @@ def test_a_class_name_cannot_become_code(make_dataset, tmp_path, name):
 
 
 @pytest.mark.filterwarnings("ignore:Preparing the scans")
+@pytest.mark.usefixtures("small")
 def test_the_demo_leaves_a_model_a_picture_and_scores(tmp_path):
     result = demo(out=tmp_path, minutes=0.01)
     assert result.picture.read_bytes().startswith(b"\x89PNG")

@@ -38,6 +38,7 @@ def test_agreement_is_the_share_of_painted_voxels_that_are_predicted_so(model, p
     assert Validation([outcome], dataset.classes.names, "").evaluation is None
 
 
+@pytest.mark.usefixtures("small")
 def test_held_out_patients_are_scored_and_not_trained_on(phantoms, tmp_path):
     root, model = shutil.copytree(phantoms, tmp_path / "data"), tmp_path / "model"
     dataset = root / "scribbles" / "dataset.yaml"
@@ -59,6 +60,7 @@ def test_held_out_patients_are_scored_and_not_trained_on(phantoms, tmp_path):
     assert not (run_folder(model) / "validation.json").exists()
 
 
+@pytest.mark.usefixtures("small")
 def test_validation_references_get_the_scores_that_evaluate_gives(phantoms, tmp_path):
     root, model = shutil.copytree(phantoms, tmp_path / "data"), tmp_path / "model"
     for kind in ("images", "labels"):
