@@ -15,13 +15,13 @@ from monai_weaksup.workflows.check import plan_despite_errors
 from plans import plan_with
 
 
-@pytest.fixture
 def audit_of(path, **options):
     dataset, errors = load_dataset(path), []
     plan = plan_despite_errors(dataset, errors)
     return audit_dataset(dataset, plan, errors=errors, **options)
 
 
+@pytest.fixture
 def data(phantoms, tmp_path):
     return shutil.copytree(phantoms, tmp_path / "data")
 

@@ -45,7 +45,7 @@ def test_held_out_patients_are_scored_and_not_trained_on(phantoms, tmp_path):
     dataset.write_text(
         dataset.read_text() + f"patients: { {n: [f'patient{n}', f'patient{n + 4}'] for n in range(4)} }"
     )
-    train(dataset, out=model, steps=2, hold_out=0.25)
+    train(dataset, out=model, steps=2, hold_out=0.35)
     scores = json.loads((run_folder(model) / "validation.json").read_text())
     first, second = scores["agreement_with_scribbles"]["cases"]
     assert int(second[-1]) - int(first[-1]) == 4
