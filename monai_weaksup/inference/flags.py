@@ -64,7 +64,7 @@ def _scan(image: Volume, plan: Plan, ranges: TrainingRanges) -> Iterator[str]:
         yield f"The scan is {own_mm:.4g} mm long, and the training scans about {usual_mm:g} mm."
     if not ranges["intensities"]:
         return
-    low, high = np.moveaxis(ranges["intensities"], -1, 0)
+    low, high = np.moveaxis(np.array(ranges["intensities"]), -1, 0)
     # From each of the scan's channels to each of the model's. Beyond 1 is out of range.
     distances = np.abs(2 * describe_intensities(image.data)[:, None] - low - high) / (high - low)
     misfit = np.square(distances).mean(-1)

@@ -53,7 +53,7 @@ def read_volume(path: Path, dtype: type | None) -> Volume:
     with explain_failure(path, "NIfTI", *_FAILURES), ImageOpener(str(path)) as stream:
         data = np.asarray(ArrayProxy(stream, header, mmap=False), dtype=dtype)
         if _is_compressed(path):  # gzip verifies its checksum only on reaching the end.
-            require_inflated_size(read_chunks(stream.fobj), 0)
+            require_inflated_size(read_chunks(stream.read), 0)
     grid = world_grid(header)
     return Volume(np.moveaxis(data.reshape(*grid.shape, -1), -1, 0), grid.affine, grid.shown_at)
 
@@ -119,7 +119,7 @@ def _require_voxels(path: Path, header: nib.Nifti1Header) -> None:
         require_stored(declared, stored, compressed=_is_compressed(path))
         if is_suspiciously_small(declared, stored):
             with ImageOpener(str(path)) as stream:
-                require_inflated_size(read_chunks(stream.fobj), declared)
+                require_inflated_size(read_chunks(stream.read), declared)
 
 
 def _is_compressed(path: Path) -> bool:

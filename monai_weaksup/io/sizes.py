@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 _CHUNK_BYTES = 2**20
@@ -44,9 +44,9 @@ def count_bytes(chunks: Iterable[bytes], limit: int) -> int:
     return size
 
 
-def read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Yield the rest of a stream in small parts."""
-    while chunk := stream.read(_CHUNK_BYTES):
+def read_chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Yield the rest of a stream in small parts, given its `read`."""
+    while chunk := read(_CHUNK_BYTES):
         yield chunk
 
 

@@ -22,7 +22,9 @@ def test_an_album_holds_what_a_dict_would(entries):
 
 def test_a_page_is_extended_without_holding_its_pictures(tmp_path, monkeypatch):
     picture = Picture.of(bytes(30_000), "image/jpeg", "a slice")
-    monkeypatch.setattr(predictions, "take_picture", lambda *_, title: Picture(picture.uri.lower(), picture.caption))
+    monkeypatch.setattr(
+        predictions, "take_picture", lambda *_, title: Picture(picture.uri.lower(), picture.caption)
+    )
     monkeypatch.setattr(pages, "_CHARACTERS_AT_ONCE", 2**16)
     image, labels = Volume(np.ones((1, 2, 2, 2)), np.eye(4)), Volume(np.ones((2, 2, 2), np.uint8), np.eye(4))
 
