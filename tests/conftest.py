@@ -43,7 +43,9 @@ def small_networks():
 
 
 @pytest.fixture
-def small():
+def small(monkeypatch):
+    """Also measure the profile on the fewest scans, since it would take longer than a few steps."""
+    monkeypatch.setattr("monai_weaksup.bundle.trained._LEAST_VOXELS", 0)
     with small_networks():
         yield
 

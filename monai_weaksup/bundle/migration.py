@@ -42,6 +42,7 @@ _UNET = {
     "filters": "$@plan.filters",
     "norm_name": "batch",
 }
+_SCANS = {"_target_": "monai.data.Dataset", "data": "@datalist", "transform": "@preprocessing"}
 _PLUMBING = {
     "cache_dir": "$str(unfinished_folder(@bundle_root) / 'cases')",
     "dataset_spec": "$load_dataset(Path(@dataset_dir, @dataset_file)) if @dataset_file else None",
@@ -62,23 +63,40 @@ _BATCHES = {
 
 def migrate(config: Any) -> Any:
     """Return a bundle's config in today's format. One that has it already comes back equal."""
-    if not isinstance(config, dict):
+    if not isinstance(config, dict) or "monai_weaksup.plan.read_plan" in str(config.get("plan")):
         return config
     config = dict(config)
     if config.get("network_def") == _UNET:
         config["network_def"] = "$@plan.build_network()"
-    if "few_shot_method" in config and "feature_layers" not in config["network_def"]:
-        config["network_def"] = config["network_def"] | {"feature_layers": "$@plan.network.feature_layers"}
-    if config.get("scores") == "$evaluate(@output_dir, @references).to_json()":  # It ignored labels' names.
-        config["imports"] = [*config["imports"], "$from monai_weaksup.bundle import Model"]
-        config["class_names"] = "$Model(@bundle_root, device='cpu').plan.classes.names_by_value"
-        config["scores"] = "$evaluate(@output_dir, @references, class_names=@class_names).to_json()"
     plan = config.get("plan")
     if isinstance(plan, dict) and plan.get("_target_") == "monai_weaksup.data.Plan":
         config["plan"] = {"_target_": "monai_weaksup.plan.read_plan", **asdict(_split_plan(plan))}
     if "dataset_spec" in config and "train" in config:
         config = _with_training_run(config)
-    return _with_new_attributes(config)
+    if "few_shot_method" in config and "network_def" in config:
+        config["network_def"] = config["network_def"] | {"feature_layers": "$@plan.network.feature_layers"}
+    return _with_new_attributes(_mended(config))
+
+
+def _mended(config: Config) -> Config:
+    """Let a refused scan not stop the others, and let scores go by the names of a reference's labels."""
+    if config.get("dataset") == _SCANS and "saver" in config:
+        return config | {
+            "dataset": {
+                "_target_": "monai_weaksup.inference.UsableScans",
+                "data": "@datalist",
+                "preprocessing": "@preprocessing",
+            },
+            "saver": config["saver"] | {"bundle_root": "@bundle_root"},
+            "run": [line.replace("len(@dataset)", "len(@datalist)") for line in config["run"]],
+        }
+    if config.get("scores") == "$evaluate(@output_dir, @references).to_json()":
+        return config | {
+            "imports": [*config["imports"], "$from monai_weaksup.bundle import Model"],
+            "class_names": "$Model(@bundle_root, device='cpu').plan.classes.names_by_value",
+            "scores": "$evaluate(@output_dir, @references, class_names=@class_names).to_json()",
+        }
+    return config
 
 
 def _split_plan(flat: Config) -> Plan:

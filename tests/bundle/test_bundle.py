@@ -15,7 +15,7 @@ from monai.bundle import ConfigWorkflow, verify_net_in_out
 from monai_weaksup import InputError, data, engines, inference, losses, predict
 from monai_weaksup.bundle import Model, few_shot
 from monai_weaksup.bundle.files import TEMPLATE
-from monai_weaksup.io import read_labels
+from monai_weaksup.io import Volume, read_labels, write_labels, write_volume
 
 
 @pytest.fixture(params=["scribble_unet", "constrained_unet", "trained"])
@@ -79,7 +79,7 @@ def test_configs_name_only_these_paths():
         "bundle.": "Model TrainingRun load_weights run_folder",
         "engines.": "ConvMuon ObjectiveTrainer TermLogger rank_device",
         "inference.": "AdaptiveInferer FewShotInferer LoadImageVolumed PrepareImaged PrototypeNetwork "
-        "RestoreLabelsd SaveImageVolumed VolumeInferer",
+        "RestoreLabelsd SaveImageVolumed UsableScans VolumeInferer",
         "io.": "find_scans",
         "losses.": "BoxLoss ConstraintLoss GatedCRFLoss Objective PartialCrossEntropyLoss "
         "PropagatedLabelLoss QuadraticPenalty Ramp",
@@ -93,6 +93,18 @@ def test_configs_name_only_these_paths():
 def test_the_evaluate_config_prints_scores(model, phantoms, tmp_path):
     output = run(model, "evaluate", dataset_dir=phantoms, output_dir=tmp_path).stdout
     assert json.loads(output[output.index('{\n  "mean_dice"') :])["mean_dice"] > 0.7
+
+
+def test_the_evaluate_config_goes_by_the_names_of_a_references_labels(threshold_model, make_balls, tmp_path):
+    image, labels = make_balls(0)
+    write_volume(scan := tmp_path / "images" / "a.nii", image)
+    swapped = Volume(np.choose(labels.data, [0, 2, 1]), labels.affine)
+    write_labels(tmp_path / "labels" / "a.seg.nrrd", swapped, like=scan, names={1: "tail", 2: "body"})
+    folders = {"bundle_root": threshold_model, "dataset_dir": tmp_path, "output_dir": tmp_path / "out"}
+    workflow = ConfigWorkflow(str(threshold_model / "configs/evaluate.json"), logging_file=False, **folders)
+    workflow.initialize()
+    workflow.run()
+    assert workflow.parser.get_parsed_content("scores")["mean_dice"] > 0.9
 
 
 def test_the_bundle_cli_leaves_weights_alone_unasked(model, phantoms):

@@ -94,6 +94,12 @@ def test_an_upgraded_template_is_todays_apart_from_its_objective(stored):
         assert old == new
 
 
+def test_an_upgraded_inference_config_is_todays(stored):
+    upgrade(stored / "scribble")
+    old, new = (read_json(root / "configs/inference.json") for root in (stored / "scribble", TEMPLATE))
+    assert old | {"plan": None} == new | {"plan": None}
+
+
 def test_an_upgrade_carries_edits_over_and_names_those_that_it_cannot(stored):
     path = stored / "scribble" / "configs" / "train.json"
     old = read_json(path)
