@@ -5,6 +5,7 @@
 Run it when the format version rises. The file of a released format must never be made again.
 """
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,4 +34,5 @@ if __name__ == "__main__":
         plan = replace(plan, network=unet_spec(filters=[3, 3, 3]))
         write_plan(root, plan.with_schedule(patch_size=[24] * 3, precision="float32"))
         run(config_file=str(root / "configs/train.json"), bundle_root=str(root), dataset_file=str(dataset))
-        export(root, out=Path(__file__).with_name(f"format_{FORMAT_VERSION}.zip"), overwrite=True)
+        export(root, out=(archive := Path(scratch, f"format_{FORMAT_VERSION}.zip")))
+        shutil.copy(archive, Path(__file__).parent)  # Without the export's receipt.
