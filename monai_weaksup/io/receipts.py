@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from monai_weaksup import __version__
 from monai_weaksup.errors import InputError
 from monai_weaksup.io.documents import read_json
 from monai_weaksup.io.formats import list_folder
@@ -190,6 +191,11 @@ def rival_predictions(folder: Path, model: str, *, overwrite: bool) -> list[Path
             "Choose another place, or pass --overwrite."
         )
     return rivals
+
+
+def fingerprint(*values: object) -> str:
+    """Return a name that changes with the `repr` of any value, and with this package's version."""
+    return hashlib.sha256(ascii((__version__, values)).encode()).hexdigest()[:_DIGITS]
 
 
 def fingerprint_model(root: Path) -> str:

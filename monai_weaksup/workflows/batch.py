@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from monai_weaksup.bundle import Model
-from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.data.annotations.read import read_annotation
 from monai_weaksup.data.cases import AnnotationSource, Case
 from monai_weaksup.engines.throttle import Throttle
@@ -18,7 +17,7 @@ from monai_weaksup.inference.saving import BUNDLE_CLI, is_corrected
 from monai_weaksup.inference.transforms import as_volume
 from monai_weaksup.io import Volume, channel_paths, read_image, require_format, scan_name, stored_files
 from monai_weaksup.io.outputs import staging_folder
-from monai_weaksup.io.receipts import Output, Receipt, fingerprint_files, folder_lock
+from monai_weaksup.io.receipts import Output, Receipt, fingerprint, fingerprint_files, folder_lock
 from monai_weaksup.memory import OUT_OF_MEMORY, is_out_of_memory
 from monai_weaksup.reports.predictions import CORRECTED_TITLE, PredictionReport
 from monai_weaksup.reports.volume_table import Row
