@@ -7,7 +7,7 @@ import torch
 
 from monai_weaksup import InputError
 from monai_weaksup.data.planning.network import with_network
-from monai_weaksup.data.planning.transfer import inherit_plan
+from monai_weaksup.data.planning.transfer import inherit_plan, require_fitted
 from monai_weaksup.engines.methods.fine_tuning import FineTuning
 from monai_weaksup.inference import PrototypeNetwork, VolumeInferer
 from monai_weaksup.plan import Plan
@@ -59,6 +59,7 @@ def test_a_chosen_network_segments_and_describes_a_scan_of_any_size(plan):
 
 @torch.no_grad()
 def test_fine_tuning_permutes_the_classes_of_any_head(plan):
+    require_fitted(inherit_plan(THREE_CLASSES, source=plan), source=plan)
     source, network = plan.build_network().eval(), plan.build_network().eval()
     trainer = SimpleNamespace(network=network, optimizer=SimpleNamespace(param_groups=[]))
     FineTuning(source, [0, 2, 1], plan.network.head).attach(trainer)

@@ -14,7 +14,7 @@ from monai_weaksup.inference.few_shot import support
 from monai_weaksup.io import read_grid, read_labels
 
 NETWORKS = {
-    "SegResNet": "network: {name: SegResNet, blocks_down: [1, 1], blocks_up: [1]}\npatch: 16",
+    "SegResNet": "network: SegResNet",
     "SwinUNETR": "network: {name: SwinUNETR, feature_size: 12, depths: [1, 1, 1, 1], window_size: 2}\n"
     "patch: {LR: 32, AP: 64, SI: 32}",
 }
@@ -48,7 +48,7 @@ def test_it_is_fine_tuned(folder, tmp_path):
 
 def test_its_features_serve_few_shot(folder, phantoms, tmp_path, monkeypatch):
     monkeypatch.setattr(support, "SUPPORT", support.SupportRule(views=1, samples=500))
-    with pytest.warns(UserWarning, match="ignores network, patch"):
+    with pytest.warns(UserWarning, match="ignores network"):
         few_shot(folder / "model", folder, out=tmp_path / "few", method="mixture", device="cpu")
     found = Model(tmp_path / "few", device="cpu").predict(phantoms / "images" / "patient0.nii.gz")["pred"]
     found, truth = found[0].numpy() > 0, read_labels(phantoms / "labels" / "patient0.nii.gz").data > 0

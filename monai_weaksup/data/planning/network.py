@@ -102,7 +102,7 @@ def _probe(name: str, arguments: dict[str, Any], channels: int, classes: int) ->
 
 def _trial(network: nn.Module, images: Tensor, classes: int) -> list[_Call]:
     """Run a network as training would, and return its layers in the order in which they finish."""
-    calls = []
+    calls: list[_Call] = []
 
     def note(name: str, layer: nn.Module, inputs: tuple, output: object) -> None:
         if inputs and isinstance(inputs[0], Tensor) and isinstance(output, Tensor):

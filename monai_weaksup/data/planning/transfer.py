@@ -70,18 +70,16 @@ def require_fitted(plan: Plan, *, source: Plan | None = None, teacher: Plan | No
         raise InputError("This bundle's network was not planned for fine-tuning. Use `weaksup train --from`.")
     if teacher and SELF_TRAINING.isdisjoint(plan.schedule.methods):
         raise InputError("This bundle was not planned to have a teacher. Use `weaksup train --teacher`.")
-    fitted, patch = _prepared_as_for(plan, source, teacher).preprocessing, plan.schedule.patch_size
-    own = {
-        "network": plan.network.name,
-        **plan.network.arguments,
-        **asdict(plan.preprocessing),
-        "patch": patch,
-    }
+    fitted = _prepared_as_for(plan, source, teacher).preprocessing
     if source:
-        needed = {"network": source.network.name, **source.network.arguments}
-        _require_same(own, needed | {"channel_order": fitted.channel_order}, "--from")
+        own, needed = ({"network": each.network.name, **each.network.arguments} for each in (plan, source))
+        own["channel_order"], needed["channel_order"] = plan.preprocessing.channel_order, fitted.channel_order
+        _require_same(own, needed, "--from")
     if teacher:
-        _require_same(own, asdict(fitted) | {"patch": teacher.network.round_size(patch)}, "--teacher")
+        own, needed = asdict(plan.preprocessing), asdict(fitted)
+        own["patch"] = plan.schedule.patch_size
+        needed["patch"] = teacher.network.round_size(plan.schedule.patch_size)
+        _require_same(own, needed, "--teacher")
 
 
 def _require_same(own: Mapping[str, Any], needed: Mapping[str, Any], option: str) -> None:
