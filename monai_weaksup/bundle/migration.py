@@ -104,10 +104,11 @@ def _split_plan(flat: Config) -> Plan:
         return {name: flat[name] for name in names if name in flat}
 
     parts = {name: known(*(field.name for field in fields(part))) for name, part in _PARTS.items()}
+    parts["preprocessing"]["channels"] = _channels(flat)
     example = LabelSpace()
     return Plan(
         classes=LabelSpace(flat.get("class_names", example.names), flat.get("class_values", example.values)),
-        preprocessing=Preprocessing(**parts["preprocessing"] | {"channels": _channels(flat)}),
+        preprocessing=Preprocessing(**parts["preprocessing"]),
         network=unet_spec(**known("kernel_sizes", "strides", "filters")),
         schedule=TrainingSchedule(**parts["schedule"]),
         measured=Measured(**parts["measured"]),
@@ -161,7 +162,7 @@ def _with_training_run(old: Config) -> Config:
     }
     run = "$@training.run(@train#trainer, @train#dataset, @overwrite)"
     new["run"] = ["$@training.check(@overwrite)", *_replacing("$run_training(", run, old["run"])]
-    new["finalize"] = _replacing("$discard_unfinished(", "$@training.finalize()", old["finalize"])
+    new["finalize"] = _replacing("$discard_unfinished(", "$@training.finalize()", old.get("finalize", []))
     called = set(re.findall(r"(?<![.@\w])\w+(?=[(.])", str(new | {"imports": None})))
     new["imports"] = [
         line for line in old["imports"] if "monai_weaksup" not in line or line.split()[-1] in called

@@ -19,7 +19,6 @@ from monai_weaksup import __version__
 from monai_weaksup.bundle.ancestors import read_ancestor
 from monai_weaksup.bundle.destination import check_untrained, record_bundle, sole_writer
 from monai_weaksup.bundle.files import FORMAT_VERSION, run_folder
-from monai_weaksup.bundle.fingerprints import fingerprint
 from monai_weaksup.bundle.overrides import adopt_network, describe_recipe, read_architecture, require_planned
 from monai_weaksup.bundle.trained import save_trained
 from monai_weaksup.data import DatasetSpec, TrainingBatches, load_dataset, make_plan
@@ -30,6 +29,7 @@ from monai_weaksup.engines.checkpoints import resume_and_checkpoint
 from monai_weaksup.engines.handlers import TermHistory
 from monai_weaksup.engines.ranks import rank, rank_count, unwrapped
 from monai_weaksup.io import atomic_path, read_json
+from monai_weaksup.io.receipts import fingerprint
 from monai_weaksup.plan import Measured, Plan, read_plan
 
 _UNFINISHED = "unfinished"

@@ -62,7 +62,7 @@ def read_plan(**stored: Any) -> Plan:
         return Plan()
     classes, preprocessing = stored["classes"], stored["preprocessing"]
     channels = [Channel(**channel) for channel in preprocessing["channels"]]
-    parts = {
+    parts: dict[str, Any] = {
         "classes": LabelSpace(tuple(classes["names"]), tuple(classes["values"])),
         "preprocessing": Preprocessing(**preprocessing | {"channels": channels}),
         "network": NetworkSpec(**stored["network"]),
