@@ -9,12 +9,12 @@ from monai_weaksup.bundle import run_folder
 from monai_weaksup.data import Case, DatasetSpec
 from monai_weaksup.io import atomic_path
 
-_TRAINED_SCANS = "cases.txt"
+TRAINED_SCANS = "cases.txt"
 
 
 def list_trained_scans(root: Path, cases: Sequence[Case]) -> None:
     """Note the scans that a model is trained on in its run's folder, since the bundle is for sharing."""
-    with atomic_path(run_folder(root) / _TRAINED_SCANS) as listing:
+    with atomic_path(run_folder(root) / TRAINED_SCANS) as listing:
         listing.write_text("".join(f"{case.image}\n" for case in cases), "utf-8")
 
 
@@ -46,6 +46,6 @@ def describe_independence(dataset: DatasetSpec, ancestors: Sequence[Path]) -> st
 
 
 def _trained_scans(root: Path) -> list[Path]:
-    listing = run_folder(root) / _TRAINED_SCANS
+    listing = run_folder(root) / TRAINED_SCANS
     lines = listing.read_text("utf-8").splitlines() if listing.exists() else []
     return [Path(line).resolve() for line in lines]

@@ -5,6 +5,8 @@ import torch
 import yaml
 from monai.networks.nets import UNet
 
+collect_ignore = ["stored"]  # One of its scripts runs only on an earlier release.
+
 NETWORK = {"spatial_dims": 3, "in_channels": 1, "out_channels": 3, "channels": [2, 2], "strides": [1]}
 
 
