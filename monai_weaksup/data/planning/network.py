@@ -27,7 +27,7 @@ class _Call(NamedTuple):
     """A layer that has run, and the shapes of its first input and of its output."""
 
     name: str
-    layer: nn.Module
+    layer: Any
     taken: torch.Size
     returned: torch.Size
 
