@@ -18,11 +18,12 @@ def hold_out_patients(dataset: DatasetSpec, share: float, *, seed: int = 0) -> D
     """Move about a share of the annotated patients, with all their cases, from training to validation.
 
     Each patient draws a lot that depends on their name and the seed alone, so they keep their side when
-    others come or go. The dataset file's own validation cases are kept.
+    others come or go. If no lot is drawn, the nearest miss stands in until one is. So nobody who was trained
+    on is ever validated on as the set grows. The dataset file's own validation cases are kept.
 
     Raises:
-        InputError: `share` is not between 0 and 1, there are not two annotated patients, or all their lots
-            fall on one side.
+        InputError: `share` is not between 0 and 1, there are not two annotated patients, or all of them
+            are drawn.
     """
     if not 0 < share < 1:
         raise InputError(f"The share of patients to hold out must be above 0 and below 1, got {share}.")
@@ -40,8 +41,11 @@ def hold_out_patients(dataset: DatasetSpec, share: float, *, seed: int = 0) -> D
         better = min(counts, key=lambda other: abs(counts[other] - wanted))
         outcome = f"Holding out {share:g} draws {len(held)} of the {len(patients)} patients by lot."
         advice = f"With --seed {better} it draws {counts[better]}. Or list the scans under 'validation'."
-        if len(held) in (0, len(patients)):
+        if len(held) == len(patients):
             raise InputError(f"{dataset.path}: {outcome} {advice}")
+        if not held:
+            held = {min(patients, key=lambda patient: _lot(patient, seed))}
+            outcome += " One stands in, who may be trained on once the data set has grown."
         warnings.warn(f"{outcome} {advice}", stacklevel=2)
     moved = (case for case in dataset.cases if case.patient in held and case.annotations)
     kept = (case for case in dataset.cases if case.patient not in held)

@@ -36,12 +36,16 @@ def held_patients(count, seed):
 
 
 @pytest.mark.filterwarnings("ignore:Holding out")
-@given(st.integers(2, 100), st.integers(0, 99))
+@given(st.integers(2, 6) | st.integers(2, 100), st.integers(0, 99))
 def test_patients_keep_their_side_as_the_set_grows(count, seed):
     later = held_patients(400, seed)
     assert len(later) == pytest.approx(120, abs=35)
     if 0 < len(expected := later & set(range(count))) < count:
         assert held_patients(count, seed) == expected
+    elif not expected:
+        with pytest.warns(UserWarning, match="One stands in"):
+            (stand_in,) = held_patients(count, seed)
+        assert held_patients(count + 1, seed) <= {stand_in, count}
     else:
         with pytest.raises(InputError, match=r"With --seed \d+ it draws"):
             held_patients(count, seed)
