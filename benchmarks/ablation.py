@@ -63,7 +63,7 @@ CONSTRAINED: dict[str, dict[str, object]] = {
     "barrier at a tenth of the weight": BARRIER
     | {"objective#weights#bounds#weight": 0.1, "objective#weights#boxes#weight": 0.01},
     "no constraints": weigh(bounds=0, boxes=0),
-    "no sketch": weigh(propagated=0),
+    "no propagated labels": weigh(propagated=0),
 }
 
 
