@@ -39,7 +39,7 @@ def _seeded():
 
 def small_networks():
     """Let `train` plan a network that learns the phantoms in a fraction of the default one's time."""
-    return patch.object(Capacity, "of", lambda *_: Capacity(20_000, np.inf, (8, 16, 24)))
+    return patch.object(Capacity, "of", lambda *_: Capacity(20_000, np.inf, (16, 16, 24)))
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def model(phantoms, tmp_path_factory):
     """
     out = tmp_path_factory.mktemp("trained") / "model"
     with small_networks():
-        train(phantoms / "scribbles" / "dataset.yaml", out=out, steps=150, device="cpu")
+        train(phantoms / "scribbles" / "dataset.yaml", out=out, steps=120, device="cpu")
     return out
 
 
