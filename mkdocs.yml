@@ -73,6 +73,7 @@ nav:
       - api/losses.md
       - api/ops.md
       - api/data.md
+      - api/plan.md
       - api/io.md
       - api/inference.md
       - api/engines.md

@@ -82,6 +82,7 @@ def train_variants(
             str(bundle / "configs" / "train.json"),
             bundle_root=str(bundle),
             dataset_file=dataset_file,
+            cache_dir=folder / "cases",
             **{"train#handlers": [], **(VARIANTS | CONSTRAINED)[name]},
         )
         workflow.initialize()

@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 
 from monai_weaksup.bundle.files import WEIGHTS
-from monai_weaksup.bundle.fingerprints import fingerprint_files
 from monai_weaksup.bundle.foreign import is_foreign
 from monai_weaksup.bundle.model import Model
 from monai_weaksup.engines.methods.catalogue import Ancestor
 from monai_weaksup.errors import InputError
+from monai_weaksup.io.receipts import fingerprint_files
 
 
 def read_ancestor(root: Path | str | None) -> Ancestor | None:
@@ -25,7 +25,7 @@ def read_ancestor(root: Path | str | None) -> Ancestor | None:
         return None
     with torch.random.fork_rng(devices=()):  # A config may ask for it after seeding the new network.
         model = Model(root, device="cpu")
-    if is_foreign(model.root) or not model.plan.network.describes(model.network):
+    if is_foreign(model.root) or not model.plan.describes(model.network):
         raise InputError(
             f"Training can build only on a model that `weaksup train` made, and {root} is another kind. To "
             "learn from it, run `weaksup predict` and give its predictions as annotations."

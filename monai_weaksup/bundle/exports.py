@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
@@ -18,7 +21,6 @@ from torch import Tensor, nn
 from monai_weaksup.bundle.files import FORMAT_VERSION, METADATA, shared_files
 from monai_weaksup.bundle.migration import migrate
 from monai_weaksup.bundle.model import Model
-from monai_weaksup.bundle.quiet import silenced
 from monai_weaksup.errors import InputError
 from monai_weaksup.inference import PrototypeNetwork
 from monai_weaksup.io import read_json
@@ -83,7 +85,7 @@ def write_onnx(model: Model, path: Path) -> None:
     if not all(map(find_spec, _ONNX_PACKAGES)):
         raise InputError("Exporting to ONNX needs an extra. Run `pip install 'monai_weaksup[onnx]'`.")
     free_axes = {0: "batch"} if model.plan.network.sees_patches_only else {0: "batch", 2: "x", 3: "y", 4: "z"}
-    with silenced("torch.onnx"):
+    with _silenced("torch.onnx"):
         program = torch.onnx.export(
             model.network,
             (example_images(model.plan, 2, (2, 2, 2)),),
@@ -120,3 +122,15 @@ def run_zip(path: Path, images: Tensor) -> Tensor:
     with TemporaryDirectory() as scratch, ZipFile(path) as archive:
         archive.extractall(scratch)
         return Model(Path(scratch, path.stem), device="cpu").network(images)
+
+
+@contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    """Let the logger of this name pass on errors only, for the length of a block."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -29,6 +29,7 @@ METADATA = Path("configs", "metadata.json")
 README = Path("docs", "README.md")
 WEIGHTS = Path("models", "model.pt")
 INFERENCE_CONFIGS = tuple(Path("configs", f"inference.{suffix}") for suffix in ("json", "yaml", "yml"))
+TRAIN_CONFIG = Path("configs", "train.json")
 SCRIPTS = "scripts/**/*.py"
 
 _PACKAGE = Path(__file__).parents[1]

@@ -6,7 +6,6 @@ import json
 import traceback
 from typing import Any
 
-import torch
 from monai.bundle import ReferenceResolver
 from pydantic import ValidationError
 from torch import nn
@@ -30,6 +29,8 @@ def read_architecture(entry: object) -> dict[str, Any] | None:
     """
     if entry is None:
         return None
+    if not isinstance(entry, str | dict):  # MONAI has built it from a `_target_`.
+        raise InputError("The `architecture` takes a `name`, and no `_target_`. That is for `network_def`.")
     try:
         return PlanChoices(network=load_yaml(json.dumps(entry))).network
     except ValidationError as error:
@@ -37,22 +38,24 @@ def read_architecture(entry: object) -> dict[str, Any] | None:
 
 
 def adopt_network(plan: Plan, network: nn.Module) -> Plan:
-    """Return the plan with `network`, if the running config built that from a component `network_def`.
+    """Return the plan with a true description of `network`, which the running config built as `network_def`.
 
     Raises:
         InputError: The bundle could not build the same network again.
     """
-    if isinstance(component := _resolved_config("network_def"), dict):
-        plan = with_network(plan, {key: value for key, value in component.items() if key not in _CONFIG_KEYS})
+    component = _resolved_config("network_def")
+    component = component if isinstance(component, dict) else {}
+    config = {key: value for key, value in component.items() if key not in _CONFIG_KEYS}
+    if not isinstance(config.get("_target_"), str):  # It is the plan's own network, perhaps with changes.
+        config = {**plan.network.arguments, **config, "_target_": plan.network.name}
+    plan = with_network(plan, config)
     require_storable(network, plan)
     return plan
 
 
 def require_storable(network: nn.Module, plan: Plan) -> None:
-    """Raise `InputError` unless `network` has the layers of the one that `plan` builds."""
-    with torch.random.fork_rng(devices=()):
-        planned = plan.build_network()
-    if repr(network) != repr(planned):
+    """Raise `InputError` unless `network` is the one that `plan` builds, but for its weights."""
+    if not plan.describes(network) or plan.network.count_classes(network) != len(plan.classes):
         raise InputError(
             f"This {type(network).__name__} is not the network that the bundle would predict with. Use "
             "`architecture`, or make `network_def` a component with a `_target_` and plain arguments, with "

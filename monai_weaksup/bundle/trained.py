@@ -18,6 +18,7 @@ from monai_weaksup.bundle.files import (
     METADATA,
     README,
     TEMPLATE,
+    TRAIN_CONFIG,
     WEIGHTS,
     copy_files,
     copy_template,
@@ -71,8 +72,10 @@ def save_trained(root: Path | str, network: nn.Module, batches: TrainingBatches)
         readme = (staged / README).read_text("utf-8") if (staged / README).exists() else ""
         with atomic_path(staged / README) as temporary:
             temporary.write_text(with_model_card(readme, plan, record), "utf-8")
-        update_config(staged / INFERENCE_CONFIGS[0], network_def="$@plan.build_network()")
         write_plan(staged, plan)
+        # The plan now holds any override of the network.
+        for config in {INFERENCE_CONFIGS[0], TRAIN_CONFIG}.intersection(shared_files(staged)):
+            update_config(staged / config, network_def=read_json(TEMPLATE / config)["network_def"])
         save_weights(network, staged)
         copy_files(staged, root)
 

@@ -22,7 +22,7 @@ from monai_weaksup.bundle.files import FORMAT_VERSION, run_folder
 from monai_weaksup.bundle.overrides import adopt_network, describe_recipe, read_architecture, require_planned
 from monai_weaksup.bundle.trained import save_trained
 from monai_weaksup.data import DatasetSpec, TrainingBatches, load_dataset, make_plan
-from monai_weaksup.data.planning.network import with_network
+from monai_weaksup.data.planning.network import as_stored, with_network
 from monai_weaksup.data.planning.unannotated import unannotated_cases
 from monai_weaksup.engines import ObjectiveTrainer, StepSampler, TrainingMethod, make_methods
 from monai_weaksup.engines.checkpoints import resume_and_checkpoint
@@ -50,6 +50,7 @@ class TrainingRun:
         source_dir: A trained bundle to fine-tune.
         teacher_dir: A trained bundle to learn from.
         architecture: A network in place of the plan's, as the dataset file's `network` states one.
+        cache_dir: Where the prepared scans go, and stay. By default they are part of the unfinished work.
         recipe: Whatever else shapes the model. `run` reads it off the trainer.
 
     Attributes:
@@ -68,6 +69,7 @@ class TrainingRun:
         source_dir: Path | str | None = None,
         teacher_dir: Path | str | None = None,
         architecture: Mapping[str, Any] | str | None = None,
+        cache_dir: Path | str | None = None,
         recipe: object = None,
     ) -> None:
         self.root, self.device = Path(root).resolve(), torch.device(device)
@@ -76,6 +78,7 @@ class TrainingRun:
         self.architecture, self.recipe = read_architecture(architecture), recipe
         self.history = TermHistory()
         self._unfinished = run_folder(root) / _UNFINISHED
+        self._cache = Path(cache_dir or self._unfinished) / _RELEASE / "cases"
         self._batches: TrainingBatches | None = None
         stamps = [case.stamps for case in self.dataset.cases] if self.dataset else []
         lineage = [ancestor and ancestor.fingerprint for ancestor in (self.source, self.teacher)]
@@ -104,11 +107,19 @@ class TrainingRun:
         """Return the data set's plan, or without a data set the example."""
         if self.dataset is None:
             return Plan()
-        return make_plan(self.dataset, steps=steps, seed=seed, **self.plan_options)
+        dataset = self.dataset
+        if self.architecture:
+            dataset = replace(
+                dataset, choices=dataset.choices.model_copy(update={"network": self.architecture})
+            )
+        return make_plan(dataset, steps=steps, seed=seed, **self.plan_options)
 
-    def make_network(self, plan: Plan) -> nn.Module:
-        """Return the network of `architecture`, or else the plan's, with random weights."""
-        return self._with_architecture(plan).build_network()
+    def with_architecture(self, plan: Plan) -> Plan:
+        """Return the plan with the network of `architecture`. A trained bundle's plan may have another."""
+        own = {"_target_": plan.network.short_name, **as_stored(plan.network.arguments)}
+        if self.architecture is None or own | self.architecture == own:
+            return plan
+        return with_network(plan, self.architecture)
 
     def make_batches(self, plan: Plan, network: nn.Module) -> TrainingBatches:
         """Return the prepared batches. Their plan describes `network`, which a config may have replaced.
@@ -116,7 +127,7 @@ class TrainingRun:
         Raises:
             InputError: A case is unusable, or the network is not one that a bundle can store.
         """
-        return self.prepare(adopt_network(self._with_architecture(plan), network))
+        return self.prepare(adopt_network(self.with_architecture(plan), network))
 
     def make_sampler(self, plan: Plan) -> StepSampler:
         """Return the sampler that skips the batches of the steps that are taken."""
@@ -134,7 +145,7 @@ class TrainingRun:
         Raises:
             InputError: A case is unusable, or the disk is full.
         """
-        cache = self._unfinished / _RELEASE / "cases"
+        cache = self._cache
         if self.dataset is None:
             return TrainingBatches([], plan.classes, plan, cache)
         if self._batches is None:
@@ -194,9 +205,6 @@ class TrainingRun:
         if rank() == 0:
             with sole_writer(self.root):
                 self.discard()
-
-    def _with_architecture(self, plan: Plan) -> Plan:
-        return plan if self.architecture is None else with_network(plan, self.architecture)
 
     def _warn_of_other_runs(self) -> None:
         if any(path.name != _RELEASE for path in self._unfinished.glob("*")):

@@ -55,10 +55,6 @@ class NetworkSpec:
         """Return the network, with random weights."""
         return resolve_name(self.name)(in_channels=in_channels, out_channels=out_channels, **self.arguments)
 
-    def describes(self, network: nn.Module) -> bool:
-        """Tell whether a network is of this class, which an edited config may have exchanged."""
-        return isinstance(network, resolve_name(self.name))
-
     def count_classes(self, network: nn.Module) -> int:
         """Return the `out_channels` that such a network was built with."""
         name, axes = next(iter(self.head.items()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from monai_weaksup.errors import InputError
@@ -43,9 +44,25 @@ class Plan:
     volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
     corrections: Sequence[str] = ()
 
-    def build_network(self) -> nn.Module:
-        """Return the network for these image channels and classes, with random weights."""
-        return self.network.build(len(self.preprocessing.channels), len(self.classes))
+    def build_network(self, **changes: Any) -> nn.Module:
+        """Return the network for these image channels and classes, with random weights.
+
+        `changes` replace some of its arguments, as `--network_def#dropout 0.1` does in the bundle CLI.
+        """
+        network = replace(self.network, arguments={**self.network.arguments, **changes})
+        return network.build(len(self.preprocessing.channels), len(self.classes))
+
+    def describes(self, network: nn.Module) -> bool:
+        """Tell whether a network has the plan's layers, for any classes. An edited config's may not."""
+        import torch
+
+        if not isinstance(network, resolve_name(self.network.name)):
+            return False
+        with torch.random.fork_rng(devices=()):
+            planned = self.network.build(
+                len(self.preprocessing.channels), self.network.count_classes(network)
+            )
+        return repr(network) == repr(planned)
 
     def with_preprocessing(self, **changes: Any) -> Plan:
         """Return a copy in which these fields of `preprocessing` are replaced."""
@@ -74,4 +91,7 @@ def read_plan(**stored: Any) -> Plan:
 
 def refuse_format_1(*arguments: object, **options: object) -> NoReturn:
     """Stand in for a name that only the configs of bundle format 1 call."""
-    raise InputError("This bundle's configs have an earlier format. Run `weaksup upgrade MODEL` on it once.")
+    raise InputError(
+        "This bundle's configs have an earlier format. Run `weaksup upgrade MODEL` on it once. "
+        "In Python, import `Plan` from `monai_weaksup.plan`."
+    )

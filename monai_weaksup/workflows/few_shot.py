@@ -68,7 +68,7 @@ def few_shot(
     check_destination(out, overwrite, source=Path(model))
     source, dataset = Model(model, device=device), load_dataset(support)
     backbone = getattr(source.network, "backbone", source.network)
-    if not source.plan.network.describes(backbone):
+    if not source.plan.describes(backbone):
         raise InputError(
             f"{model} holds a {type(backbone).__name__}, not the network that it was trained as."
         )

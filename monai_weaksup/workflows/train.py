@@ -13,7 +13,7 @@ from monai.bundle import ConfigParser
 from monai_weaksup.bundle import TrainingRun, run_folder
 from monai_weaksup.bundle.delivery import check_place, deliver
 from monai_weaksup.bundle.destination import sole_writer
-from monai_weaksup.bundle.files import TEMPLATE
+from monai_weaksup.bundle.files import TEMPLATE, TRAIN_CONFIG
 from monai_weaksup.data import Capacity, TrainingBatches, load_dataset
 from monai_weaksup.data.planning.hold_out import hold_out_patients
 from monai_weaksup.engines import ObjectiveTrainer
@@ -119,7 +119,7 @@ def train(
 
 def open_trainer(run: TrainingRun, plan: Plan, overrides: dict[str, object]) -> ObjectiveTrainer:
     """Return the trainer that the template's train config builds for this run and plan."""
-    config = ConfigParser(read_json(TEMPLATE / "configs" / "train.json"))
+    config = ConfigParser(read_json(TEMPLATE / TRAIN_CONFIG))
     # The path stays a `Path`, since MONAI reads `#` and `@` in strings as syntax.
     config.update({"bundle_root": run.root, "device": run.device, "training": run, "plan": plan, **overrides})
     torch.manual_seed(plan.schedule.seed)

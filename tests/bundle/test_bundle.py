@@ -61,7 +61,7 @@ def test_the_bundle_cli_trains_and_then_predicts_what_we_predict(bundle, phantom
 
 
 def test_constrained_unet_is_a_copy_of_the_templates_training_configs():
-    """After changing one of them in `scribble_unet`, copy it over."""
+    """If it fails, run `tools/generate_bundles.py`."""
     for file in TEMPLATE.with_name("constrained_unet").glob("configs/*"):
         assert file.read_bytes() == (TEMPLATE / "configs" / file.name).read_bytes()
 
@@ -88,6 +88,18 @@ def test_configs_name_only_these_paths():
     }
     assert set(named) == {package + name for package, names in surface.items() for name in names.split()}
     assert all(resolve_name(f"monai_weaksup.{path}") for path in named)
+    attributes = {
+        "training.": "check finalize make_batches make_methods make_plan make_sampler run with_architecture",
+        "train#dataset.": "has_bounds has_boxes plan relies_on_constraints",
+        "plan.": "build_network classes.names classes.names_by_value corrections "
+        "measured.profile network.build network.feature_layers volume_priors",
+        "plan.preprocessing.": "channel_endings channels spacing thick_slices",
+    }
+    expressions = " ".join(re.findall(r'"\$[^"]*"', text))
+    used = re.findall(
+        r"[@.]((?:training|train#dataset|plan)\.[\w.]+)", re.sub(r"\$from [^\"]*", "", expressions)
+    )
+    assert set(used) == {owner + name for owner, names in attributes.items() for name in names.split()}
 
 
 def test_the_evaluate_config_prints_scores(model, phantoms, tmp_path):

@@ -1,5 +1,6 @@
 """Bundles as earlier releases wrote them. The scripts in `stored/` made the files."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,11 +8,12 @@ import numpy as np
 import pytest
 from monai.bundle import ConfigWorkflow, run
 
-from monai_weaksup import InputError, adapt, evaluate, export, predict, upgrade
+from monai_weaksup import InputError, adapt, evaluate, export, few_shot, predict, train, upgrade
 from monai_weaksup.bundle import FORMAT_VERSION, Model
 from monai_weaksup.bundle.files import TEMPLATE, update_config
 from monai_weaksup.data.synthetic.phantom import make_phantom
 from monai_weaksup.io import read_json, read_labels, write_volume
+from monai_weaksup.losses import LogBarrier
 
 TRAINED = ["format_1", "scribble", "constrained", "ct", "channels", "fine_tuned", "adapted", "few_shot"]
 
@@ -90,7 +92,7 @@ def test_an_upgraded_template_is_todays_apart_from_its_objective(stored):
             read_json(root / f"configs/{name}.json") for root in (stored / "constrained_unet", TEMPLATE)
         )
         for config in (old, new):
-            config.update(objective=None, relies_on_constraints=None, imports=set(config.get("imports", [])))
+            config.update(objective=None, relies_on_constraints=None, imports=None)
         assert old == new
 
 
@@ -103,12 +105,56 @@ def test_an_upgraded_inference_config_is_todays(stored):
 def test_an_upgrade_carries_edits_over_and_names_those_that_it_cannot(stored):
     path = stored / "scribble" / "configs" / "train.json"
     old = read_json(path)
-    update_config(path, optimizer=old["optimizer"] | {"lr": "$0.001 * @plan.batch_size"}, cache_dir="fast")
-    with pytest.warns(UserWarning, match="no longer has cache_dir"):
+    update_config(path, optimizer=old["optimizer"] | {"lr": "$0.001 * @plan.batch_size"}, source="mine")
+    with pytest.warns(UserWarning, match="no longer have source"):
         upgrade(stored / "scribble")
     workflow = ConfigWorkflow(str(path), logging_file=False, bundle_root=stored / "scribble")
     workflow.initialize()
     assert workflow.trainer.peak_rates == [0.001 * old["plan"]["batch_size"]]
+
+
+def test_an_upgrade_keeps_edited_methods_imports_plans_and_overlays(stored):
+    configs = stored / "scribble_unet" / "configs"
+    old = read_json(configs / "train.json")
+    update_config(
+        configs / "train.json",
+        imports=[*old["imports"], "$import monai_weaksup.losses as losses"],
+        methods=[],
+        plan=old["plan"].replace("seed=@seed", "seed=7"),
+        cache_dir="fast",
+        mine=["$losses.LogBarrier", "@dataset_spec", "$@plan.ct_window", "@teacher"],
+    )
+    overlay = {"plan#patch_size": [8, 8, 8], "a": "@plan::spacing", "train#dataloader#sampler#steps": 1}
+    (configs / "overlay.json").write_text(json.dumps(overlay))
+    with pytest.warns(UserWarning, match="no longer have train#dataloader#sampler#steps"):
+        upgrade(stored / "scribble_unet")
+    new = read_json(configs / "train.json")
+    assert (new["methods"], new["cache_dir"], "seed=7" in new["plan"]) == ([], "fast", True)
+    overlay = read_json(configs / "overlay.json")
+    assert (overlay["plan#schedule#patch_size"], overlay["a"]) == ([8, 8, 8], "@plan#preprocessing#spacing")
+    workflow = ConfigWorkflow(str(configs / "train.json"), logging_file=False)
+    workflow.initialize()
+    assert workflow.parser.get_parsed_content("mine") == [LogBarrier, None, None, None]
+
+
+@pytest.mark.usefixtures("small")
+def test_an_edited_network_is_not_taken_for_the_plans_and_retrains_as_it_is(stored, phantoms, tmp_path):
+    bundle = stored / "scribble"
+    for path in (bundle / "configs" / name for name in ("train.json", "inference.json")):
+        update_config(path, network_def=read_json(path)["network_def"] | {"act_name": "relu"})
+    with pytest.raises(InputError, match="not the network that it was trained as"):
+        few_shot(bundle, phantoms / "dense.yaml", out=tmp_path / "few")
+    with pytest.raises(InputError, match="is another kind"):
+        train(phantoms / "dense.yaml", out=tmp_path / "tuned", source=bundle, steps=1)
+    path = bundle / "configs" / "train.json"
+    update_config(
+        path, network_def=read_json(path)["network_def"] | {"filters": "$[2 * f for f in @plan.filters]"}
+    )
+    upgrade(bundle)
+    for _ in range(2):
+        run_config(bundle, "train", dataset_file=phantoms / "dense.yaml", steps=1, overwrite=True)
+    arguments = Model(bundle).plan.network.arguments
+    assert (arguments["filters"], arguments["act_name"]) == ([6, 6, 6], "relu")
 
 
 def test_format_1_has_one_ct_window_for_all_channels(stored):

@@ -88,3 +88,30 @@ def test_a_network_that_cannot_be_stored_is_refused_before_training(annotate, tm
     assert isinstance(refusal.value.__cause__, InputError)
     assert "not the network that the bundle would predict with" in str(refusal.value.__cause__)
     assert not list(tmp_path.rglob("*.pt"))
+
+
+def test_one_argument_of_the_planned_network_changes_and_scans_are_prepared_elsewhere(annotate, tmp_path):
+    copy_template(TEMPLATE.name, root := tmp_path / "model")
+    train_bundle(root, annotate("scribbles"), cache_dir=tmp_path / "fast", **{"network_def#dropout": 0.1})
+    arguments = Model(root).plan.network.arguments
+    assert (arguments["dropout"], arguments["filters"]) == (0.1, [16, 16, 24])
+    assert list((tmp_path / "fast").rglob("image.npy"))
+
+
+def test_a_change_to_a_stored_networks_arguments_is_described_anew(annotate, tmp_path):
+    copy_template(TEMPLATE.name, root := tmp_path / "model")
+    dataset = annotate("scribbles")
+    train_bundle(root, dataset, network_def=SEGRESNET | {"in_channels": 1, "out_channels": 3})
+    assert Model(root).plan.network.divisor == [2] * 3
+    deeper = {"plan#network#arguments#blocks_down": [1] * 4, "plan#network#arguments#blocks_up": [1] * 3}
+    train_bundle(root, dataset, overwrite=True, **deeper)
+    assert Model(root).plan.network.divisor == [8] * 3
+
+
+def test_an_architecture_that_cannot_apply_says_why(annotate, threshold_model, tmp_path):
+    dataset = annotate("scribbles")
+    with pytest.raises(InputError, match="takes a `name`"):
+        TrainingRun(tmp_path / "model", dataset, architecture=Model(threshold_model).network)
+    training = TrainingRun(tmp_path / "model", dataset, architecture="SegResNet", source_dir=threshold_model)
+    with pytest.raises(InputError, match="is not the DynUNet of the model to start from"):
+        training.make_plan(steps=1, seed=0)

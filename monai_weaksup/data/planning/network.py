@@ -6,7 +6,7 @@ import inspect
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import groupby
 from pkgutil import resolve_name
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from monai_weaksup.errors import InputError
 from monai_weaksup.plan import NetworkSpec, Plan
+from monai_weaksup.plan.network import unet_spec
 
 _TRIAL_SIZES = ((32, 32, 64), (64, 64, 128), (96, 96, 96))  # For ever larger strides.
 _CONVOLUTION = nn.Conv3d | nn.ConvTranspose3d
@@ -49,7 +50,8 @@ def with_network(plan: Plan, config: Mapping[str, Any]) -> Plan:
     name = target if "." in target else f"monai.networks.nets.{target}"
     try:
         arguments = as_stored(arguments)
-        if name == plan.network.name and arguments == as_stored(plan.network.arguments):
+        is_same = name == plan.network.name and arguments == as_stored(plan.network.arguments)
+        if is_same and _is_unet(plan.network):
             return plan
         with torch.random.fork_rng(devices=()), torch.no_grad():
             network = _probe(name, arguments, len(plan.preprocessing.channels), len(plan.classes))
@@ -65,6 +67,18 @@ def with_network(plan: Plan, config: Mapping[str, Any]) -> Plan:
 def as_stored(value: Any) -> Any:
     """Return a value as it comes back from a bundle's config: with lists in place of tuples."""
     return json.loads(json.dumps(value))
+
+
+def _is_unet(network: NetworkSpec) -> bool:
+    """Tell whether `unet_spec` describes a network. Of any other, only a trial run can vouch for the rest."""
+    example = unet_spec()
+    if network.name != example.name or network.arguments.keys() != example.arguments.keys():
+        return False
+    kernels, strides, filters = (network.arguments[key] for key in ("kernel_size", "strides", "filters"))
+    try:
+        return as_stored(asdict(network)) == as_stored(asdict(unet_spec(kernels, strides, filters)))
+    except (TypeError, ValueError, IndexError):  # `DynUNet` also takes them in other shapes.
+        return False
 
 
 def _probe(name: str, arguments: dict[str, Any], channels: int, classes: int) -> NetworkSpec:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_weaksup import __version__
 from monai_weaksup.data.annotations.components import count_pieces
 from monai_weaksup.data.annotations.coverage import learn_bounds
 from monai_weaksup.data.annotations.missing_classes import undrawn_classes
@@ -23,6 +21,7 @@ from monai_weaksup.data.preprocessing.prepare import prepare_image
 from monai_weaksup.data.propagation.propagate import propagate_supervision
 from monai_weaksup.data.sampling.patches import choose_anchors
 from monai_weaksup.io import atomic_path
+from monai_weaksup.io.receipts import fingerprint
 from monai_weaksup.ops.jit import run_tasks
 from monai_weaksup.plan import UNLABELLED, LabelSpace, Plan
 
@@ -59,11 +58,11 @@ class CaseStore(Sequence[PreparedCase]):
     @cached_property
     def folders(self) -> list[Path]:
         """Where each case is kept. The name changes with anything that shapes the case."""
-        rated = _digest([(case, case.stamps) for case in self.cases if case.raters])
+        rated = fingerprint([(case, case.stamps) for case in self.cases if case.raters])
         preprocessing = json.dumps(asdict(self.plan.preprocessing))  # A stored plan has lists for tuples.
-        shared = (__version__, self.classes, preprocessing, self.learnt, rated)
+        shared = (self.classes, preprocessing, self.learnt, rated)
         cases = zip(self.cases, self.undrawn.tolist(), strict=True)
-        return [self._folder / _digest((case, case.stamps, undrawn, shared)) for case, undrawn in cases]
+        return [self._folder / fingerprint(case, case.stamps, undrawn, shared) for case, undrawn in cases]
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -145,7 +144,3 @@ def prepare_case(
         boxes=np.array([tuple(box) for box in supervision.boxes], _BOX),
         bounds=np.array([tuple(bound) for bound in supervision.bounds], _BOUND),
     )
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(repr(content).encode()).hexdigest()[:24]
