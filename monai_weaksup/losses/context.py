@@ -74,8 +74,8 @@ class Context:
             bound: `(B, K, n, 2)`, or `(K, 2)` for one number that is the same for all items.
         whole: True for each class that an item is sure to hold all of, `(B, K)`.
         boxes: Bounding boxes. Keep them on the CPU, which works out their geometry.
-        undrawn: True for each `unknown` class that may even lie under what is annotated, `(B, K)`, such as an
-            organ that a full mask leaves out.
+        undrawn: True for each `unknown` class that may even lie under annotated background, `(B, K)`, such
+            as an organ that a full mask leaves out.
     """
 
     logits: Tensor
@@ -135,7 +135,8 @@ class Context:
         """Return a context with `labels` as its target, in which left-out classes count for any label.
 
         This is the marginal loss of Shi et al. (2021): a voxel's probabilities of the classes that are true
-        in `left_out`, `(B, K)`, are added to that of its label.
+        in `left_out`, `(B, K)`, are added to that of its label. What somebody drew as a structure is exempt,
+        or a left-out class could take that structure's place for good.
         """
         if left_out is None:
             other = self.with_target(labels)
@@ -143,6 +144,8 @@ class Context:
             return other
         logs = self.log_probabilities
         left_out = left_out.bool().view(*logs.shape[:2], *[1] * (logs.ndim - 2))
+        if self.target is not None and self.target.shape[1] == 1:
+            left_out = left_out & (self.target <= 0)
         named = torch.zeros_like(logs, dtype=torch.bool).scatter_(1, labels.long().clamp(min=0), True)
         never = torch.finfo(logs.dtype).min / 2  # Not -inf, whose products with zero would be NaN.
         pooled = logs.masked_fill(~(named | left_out), never).logsumexp(1, keepdim=True)

@@ -30,7 +30,7 @@ class PartialLoss(Term):
             target: Class indices `(B, 1, *spatial)`, or probabilities `(B, K, *spatial)` that are all
                 zero on unlabelled voxels.
             undrawn: True for each class that an item's class indices leave out although it may be there,
-                `(B, K)`. Predicting such a class costs nothing.
+                `(B, K)`. Predicting such a class on the background costs nothing.
         """
         return self.evaluate(Context(logits, target=target, undrawn=undrawn))
 

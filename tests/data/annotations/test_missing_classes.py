@@ -106,11 +106,11 @@ def test_batches_mark_what_is_not_drawn_and_favour_the_cases_that_have_it(make_d
     assert (batch["case"] < 3).float().mean() == pytest.approx((1 / 2 + 1 + 1 / 2) / 3, abs=0.07)
 
 
-def test_cross_entropy_accepts_an_undrawn_class_under_any_label():
+def test_cross_entropy_accepts_an_undrawn_class_on_the_background_alone():
     torch.manual_seed(0)
     logits, target = torch.randn(2, 3, 5, 5), torch.randint(-1, 2, (2, 1, 5, 5))
     p = logits.softmax(1)
-    accepted = p.gather(1, target.clamp(min=0)) + torch.stack([p[0, 2:], 0 * p[1, 2:]])
+    accepted = p.gather(1, target.clamp(min=0)) + torch.stack([p[0, 2:] * (target[0] == 0), 0 * p[1, 2:]])
     loss = PartialCrossEntropyLoss()(logits, target, torch.tensor([[False, False, True], [False] * 3]))
     torch.testing.assert_close(loss, -accepted[target >= 0].log().mean())
 
