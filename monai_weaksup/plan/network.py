@@ -99,3 +99,32 @@ def unet_spec(
         head={"output_block.conv.conv.weight": [0], "output_block.conv.conv.bias": [0]},
         feature_layers=[*levels, [("bottleneck", filters[-1])]],
     )
+
+
+def stem_unet_spec(
+    stem_stride: Sequence[int],
+    kernel_sizes: Sequence[Sequence[int]],
+    strides: Sequence[Sequence[int]],
+    filters: Sequence[int],
+    detail_channels: int = 8,
+) -> NetworkSpec:
+    """Return a `StemUNet`: the same U-Net behind a strided convolution."""
+    unet = unet_spec(kernel_sizes, strides, filters)
+    return NetworkSpec(
+        name="monai_weaksup.networks.StemUNet",
+        arguments={
+            "stem_stride": stem_stride,
+            "kernel_size": kernel_sizes,
+            "strides": strides,
+            "filters": filters,
+            "detail_channels": detail_channels,
+        },
+        divisor=np.multiply(unet.divisor, stem_stride).tolist(),
+        width=detail_channels,
+        kernel_depth=unet.kernel_depth * stem_stride[0],
+        head={"head.weight": [0], "head.bias": [0]},
+        feature_layers=[
+            [("activation", detail_channels)],
+            *([(f"unet.{name}", width) for name, width in level] for level in unet.feature_layers),
+        ],
+    )

@@ -17,8 +17,8 @@ from monai_weaksup.data.planning.unannotated import usable_cases
 from monai_weaksup.data.plausible import rounded
 from monai_weaksup.errors import InputError
 from monai_weaksup.ops.devices import fastest_precision
-from monai_weaksup.plan import LabelSpace, Plan, Preprocessing, TrainingSchedule
-from monai_weaksup.plan.network import unet_spec
+from monai_weaksup.plan import LabelSpace, NetworkSpec, Plan, Preprocessing, TrainingSchedule
+from monai_weaksup.plan.network import stem_unet_spec, unet_spec
 from monai_weaksup.plan.preprocessing import thick_axis
 from monai_weaksup.plan.schedule import SELF_TRAINING
 
@@ -33,20 +33,22 @@ class Capacity:
         patch_voxels: The most voxels in a patch.
         scan_voxels: The most voxels in a typical scan, beyond which it is resampled if its structures allow.
         filters: The channels at each level, for as many levels as the U-Net may have.
+        has_stem: Whether a scan that is larger than a patch gets a `StemUNet`, and with it a larger patch.
     """
 
     patch_voxels: float
     scan_voxels: float
     filters: tuple[int, ...]
+    has_stem: bool = False
 
     @classmethod
     def of_cpu(cls, core_minutes: float = 20) -> Capacity:
         """Size the network so that it gets enough steps: a short run does better with a small one."""
         patch_voxels = float(np.clip(3_000 * core_minutes, 50_000, 500_000))
         filters = (8, 32, 48, 64, 64) if core_minutes < 7 else (16, 32, 48, 64, 96)
-        return cls(
-            patch_voxels, 40 * patch_voxels, filters if core_minutes < 400 else (32, 64, 128, 256, 256)
-        )
+        if core_minutes >= 400:
+            filters = (32, 64, 128, 256, 256)
+        return cls(patch_voxels, 40 * patch_voxels, filters, has_stem=True)
 
     @classmethod
     def of_gpu(cls, memory_gb: float) -> Capacity:
@@ -89,18 +91,23 @@ def make_plan(
     device = torch.device(device)
     capacity = capacity or Capacity.of(device)
     facts, choices = measure_dataset(dataset), dataset.choices
+    if (
+        choices.network
+        or np.prod(facts.extent_mm / facts.spacing) <= PLANNING.patches_without_stem * capacity.patch_voxels
+    ):
+        capacity = replace(capacity, has_stem=False)
     axes, spacing = _choose_grid(facts, capacity, choices)
+    patch_voxels = _patch_voxels(spacing, capacity)
     if choices.patch:
         patch = np.array(choices.patch.along(axes))
     else:
         extent_mm = facts.extent_mm[[facts.axes.index(axis) for axis in axes]]
-        patch = _choose_patch(np.maximum(extent_mm / spacing, 1), spacing, capacity.patch_voxels)
-    kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
-    network = unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)]))
+        patch = _choose_patch(np.maximum(extent_mm / spacing, 1), spacing, patch_voxels)
+    network = _choose_network(patch, spacing, capacity)
     # Another network rounds the patch to its own sizes.
     patch = np.rint(patch).astype(int) if choices.network else np.array(network.round_size(patch, np.rint))
     methods = dataset.methods.names(usable_cases(dataset), has_teacher=teacher is not None)
-    patches = int(np.clip(2 * capacity.patch_voxels // patch.prod(), 2, 8))
+    patches = int(np.clip(2 * patch_voxels // patch.prod(), 2, 8))
     plan = Plan(
         classes=LabelSpace(dataset.classes.names, dataset.classes.values),
         preprocessing=Preprocessing(
@@ -170,12 +177,35 @@ def _choose_grid(
 def _choose_spacing(facts: DatasetStatistics, capacity: Capacity) -> np.ndarray:
     """Keep the median spacing, unless scans are too large and their structures can bear coarser voxels."""
     spacing = facts.spacing
-    while np.prod(facts.extent_mm / spacing) > capacity.scan_voxels:
-        finest = 1.1 * spacing.min()
-        if finest * PLANNING.voxels_across_smallest > facts.smallest_mm:
-            break
-        spacing = np.maximum(spacing, finest)
-    return spacing
+    while True:
+        coarser = 1.1 * spacing.min()
+        most_voxels = capacity.scan_voxels
+        if capacity.has_stem and coarser * PLANNING.voxels_into_thinnest <= facts.thinnest_mm:
+            most_voxels = PLANNING.patches_per_scan * _patch_voxels(spacing, capacity)
+        fits = np.prod(facts.extent_mm / spacing) <= most_voxels
+        if fits or coarser * PLANNING.voxels_across_smallest > facts.smallest_mm:
+            return spacing
+        spacing = np.maximum(spacing, coarser)
+
+
+def _stem_stride(spacing: np.ndarray) -> np.ndarray:
+    return np.where(spacing < 2 * spacing.min(), 2, 1)
+
+
+def _patch_voxels(spacing: np.ndarray, capacity: Capacity) -> float:
+    """Return the size of a patch. Behind a stem the U-Net gets half as many voxels, to pay for the rest."""
+    if capacity.has_stem:
+        return capacity.patch_voxels * float(_stem_stride(spacing).prod()) / 2
+    return capacity.patch_voxels
+
+
+def _choose_network(patch: np.ndarray, spacing: np.ndarray, capacity: Capacity) -> NetworkSpec:
+    stem = _stem_stride(spacing) if capacity.has_stem else np.ones(3, int)
+    kernel_sizes, strides = _choose_levels(patch / stem, spacing * stem, len(capacity.filters))
+    filters = list(capacity.filters[: len(strides)])
+    if capacity.has_stem:
+        return stem_unet_spec(stem.tolist(), kernel_sizes, strides, filters)
+    return unet_spec(kernel_sizes, strides, filters)
 
 
 def _choose_patch(shape: np.ndarray, spacing: np.ndarray, voxels: float) -> np.ndarray:

@@ -13,6 +13,11 @@ class PlanningRule:
         in_air: At least this share of a CT set shows air.
         narrowest_window: The least width of a CT window, in HU.
         voxels_across_smallest: Coarser voxels must leave this many along the smallest class's strokes.
+        patches_without_stem: A typical scan of at most this many patches' voxels needs no stem.
+        patches_per_scan: Behind a stem, a scan is coarsened to this many patches' voxels.
+        voxels_into_thinnest: But this many must be left between the thinnest class's middle and its edge.
+        near_voxels: How far from a class that edge is looked for.
+        depth_samples: From how many of its voxels.
         smallest_feature_map: An axis is not pooled to fewer voxels.
         most_refinement: A stated spacing that is finer than the scans' by more is in the wrong unit.
         near_spacing: Within this factor, the voxels of a model to start from suit the new scans too.
@@ -27,6 +32,11 @@ class PlanningRule:
     in_air: float = 0.25
     narrowest_window: float = 400
     voxels_across_smallest: int = 12
+    patches_without_stem: int = 2
+    patches_per_scan: int = 5
+    voxels_into_thinnest: int = 3
+    near_voxels: int = 30
+    depth_samples: int = 300
     smallest_feature_map: int = 4
     most_refinement: float = 10
     near_spacing: float = 1.5

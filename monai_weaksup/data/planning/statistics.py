@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from nibabel.orientations import aff2axcodes
+from scipy.spatial import KDTree
 
 from monai_weaksup.data.annotations.read import read_case_image
 from monai_weaksup.data.annotations.supervision import Supervision, read_supervision
 from monai_weaksup.data.cases import Case
 from monai_weaksup.data.dataset.load import DatasetSpec
-from monai_weaksup.data.grids import find_structures
+from monai_weaksup.data.grids import bounding_box, find_structures, grow
 from monai_weaksup.data.planning.settings import PLANNING
 from monai_weaksup.data.preprocessing.hounsfield import has_air, has_negatives, why_not_hounsfield
 from monai_weaksup.data.preprocessing.intensity import normalise, sample_intensities
@@ -43,6 +44,7 @@ class DatasetStatistics:
         extent_mm: The median field of view.
         channels: What each image channel holds, and how to scale it.
         smallest_mm: How long the annotated structures, or strokes, of the smallest class usually are.
+        thinnest_mm: About half the thickness of the thinnest class.
     """
 
     axes: str
@@ -50,6 +52,7 @@ class DatasetStatistics:
     extent_mm: np.ndarray
     channels: list[Channel]
     smallest_mm: float
+    thinnest_mm: float
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class _Sample:
     voxels: list[np.ndarray]  # Some of each image channel's.
     foreground: dict[int, np.ndarray]  # Per class, the quantiles of each image channel as a column.
     lengths_mm: list[tuple[int, float]]
+    depths_mm: list[tuple[int, float]]
 
 
 def measure_dataset(dataset: DatasetSpec) -> DatasetStatistics:
@@ -87,6 +91,7 @@ def measure_dataset(dataset: DatasetSpec) -> DatasetStatistics:
         extent_mm=np.median(spacings * shapes, axis=0),
         channels=_describe_channels(dataset, samples),
         smallest_mm=_smallest_mm([length for sample in samples for length in sample.lengths_mm]),
+        thinnest_mm=_smallest_mm([depth for sample in samples for depth in sample.depths_mm]),
     )
 
 
@@ -127,7 +132,7 @@ def _located_classes(supervision: Supervision) -> set[int]:
 def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
     image = read_case_image(case)
     supervision = read_supervision(case, classes, image.grid)
-    labels = supervision.annotation.clip(min=0)
+    labels = supervision.annotation
     marked = supervision.marked
     if any(not (marked[0] and marked[k]) for k in _located_classes(supervision)):  # Strokes do not show it.
         labels = propagate_supervision(
@@ -142,9 +147,25 @@ def _read_sample(case: Case, classes: LabelSpace) -> _Sample:
         },
         lengths_mm=[
             (structure.value, float(np.max(structure.region.shape * image.grid.spacing)))
-            for structure in find_structures(labels)
+            for structure in find_structures(labels.clip(min=0))
         ],
+        depths_mm=[(int(k), _depth_mm(labels, k, image.grid.spacing)) for k in np.unique(channels)],
     )
+
+
+def _depth_mm(labels: np.ndarray, channel: int, spacing: np.ndarray) -> float:
+    """Return how far the middle of a class lies from anything that is labelled otherwise."""
+    near = labels[bounding_box(labels == channel, PLANNING.near_voxels)]
+    own, other = near == channel, (near >= 0) & (near != channel)
+    is_full_mask = near.min() >= 0
+    if is_full_mask:
+        other &= grow(own, np.ones(3, int))
+    if not other.any():
+        return 0.0
+    voxels = np.random.default_rng(0).choice(np.argwhere(own), PLANNING.depth_samples)
+    distances, _ = KDTree(np.argwhere(other) * spacing).query(voxels * spacing)
+    # Strokes run along the middle. A mask's median voxel lies about half as deep.
+    return float(np.median(distances)) * (2 if is_full_mask else 1)
 
 
 def _describe_channels(dataset: DatasetSpec, samples: Sequence[_Sample]) -> list[Channel]:
