@@ -1,4 +1,4 @@
-"""Networks of the user's choice, through every command that takes a model."""
+"""Networks other than the plain U-Net, through every command that takes a model."""
 
 from pathlib import Path
 from zipfile import ZipFile
@@ -10,10 +10,12 @@ import torch
 
 from monai_weaksup import adapt, export, few_shot, predict, train
 from monai_weaksup.bundle import Model
+from monai_weaksup.data import Capacity
 from monai_weaksup.inference.few_shot import support
 from monai_weaksup.io import read_grid, read_labels
 
 NETWORKS = {
+    "StemUNet": "patch: {LR: 32, AP: 32, SI: 32}",
     "SegResNet": "network: SegResNet",
     "SwinUNETR": "network: {name: SwinUNETR, feature_size: 12, depths: [1, 1, 1, 1], window_size: 2}\n"
     "patch: {LR: 32, AP: 64, SI: 32}",
@@ -28,7 +30,10 @@ def folder(request, phantoms, tmp_path_factory):
         f"images: {phantoms / 'images' / scan}\nannotations: {phantoms / 'labels' / scan}\n"
         f"classes: {{body: 1, tail: 2}}\nunlabelled: none\n{NETWORKS[request.param]}"
     )
-    train(folder, out=folder / "model", steps=1, device="cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "StemUNet":  # It is for scans that are larger than a patch.
+            patch.setattr(Capacity, "of", lambda *_: Capacity(10_000, 1e9, (8, 8, 8), has_stem=True))
+        train(folder, out=folder / "model", steps=1, device="cpu")
     return folder
 
 

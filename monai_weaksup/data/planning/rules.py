@@ -91,18 +91,16 @@ def make_plan(
     device = torch.device(device)
     capacity = capacity or Capacity.of(device)
     facts, choices = measure_dataset(dataset), dataset.choices
-    if (
-        choices.network
-        or np.prod(facts.extent_mm / facts.spacing) <= PLANNING.patches_without_stem * capacity.patch_voxels
-    ):
+    patches_in_scan = np.prod(facts.extent_mm / facts.spacing) / capacity.patch_voxels
+    if choices.network or patches_in_scan <= PLANNING.patches_without_stem:
         capacity = replace(capacity, has_stem=False)
     axes, spacing = _choose_grid(facts, capacity, choices)
-    patch_voxels = _patch_voxels(spacing, capacity)
+    shape = np.maximum(facts.extent_mm[[facts.axes.index(axis) for axis in axes]] / spacing, 1)
+    patch_voxels = _patch_voxels(shape, spacing, capacity)
     if choices.patch:
         patch = np.array(choices.patch.along(axes))
     else:
-        extent_mm = facts.extent_mm[[facts.axes.index(axis) for axis in axes]]
-        patch = _choose_patch(np.maximum(extent_mm / spacing, 1), spacing, patch_voxels)
+        patch = _choose_patch(shape, spacing, patch_voxels)
     network = _choose_network(patch, spacing, capacity)
     # Another network rounds the patch to its own sizes.
     patch = np.rint(patch).astype(int) if choices.network else np.array(network.round_size(patch, np.rint))
@@ -178,34 +176,35 @@ def _choose_spacing(facts: DatasetStatistics, capacity: Capacity) -> np.ndarray:
     """Keep the median spacing, unless scans are too large and their structures can bear coarser voxels."""
     spacing = facts.spacing
     while True:
-        coarser = 1.1 * spacing.min()
+        shape, coarser = np.maximum(facts.extent_mm / spacing, 1), 1.1 * spacing.min()
         most_voxels = capacity.scan_voxels
         if capacity.has_stem and coarser * PLANNING.voxels_into_thinnest <= facts.thinnest_mm:
-            most_voxels = PLANNING.patches_per_scan * _patch_voxels(spacing, capacity)
-        fits = np.prod(facts.extent_mm / spacing) <= most_voxels
-        if fits or coarser * PLANNING.voxels_across_smallest > facts.smallest_mm:
+            most_voxels = PLANNING.patches_per_scan * _patch_voxels(shape, spacing, capacity)
+        if shape.prod() <= most_voxels or coarser * PLANNING.voxels_across_smallest > facts.smallest_mm:
             return spacing
         spacing = np.maximum(spacing, coarser)
 
 
-def _stem_stride(spacing: np.ndarray) -> np.ndarray:
-    return np.where(spacing < 2 * spacing.min(), 2, 1)
+def _stem_stride(shape: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Return the stride of the first pooling that a U-Net for this shape would have."""
+    _, strides = _choose_levels(shape, spacing, most_levels=3)
+    return np.array(strides[1])
 
 
-def _patch_voxels(spacing: np.ndarray, capacity: Capacity) -> float:
+def _patch_voxels(shape: np.ndarray, spacing: np.ndarray, capacity: Capacity) -> float:
     """Return the size of a patch. Behind a stem the U-Net gets half as many voxels, to pay for the rest."""
     if capacity.has_stem:
-        return capacity.patch_voxels * float(_stem_stride(spacing).prod()) / 2
+        return capacity.patch_voxels * float(_stem_stride(shape, spacing).prod()) / 2
     return capacity.patch_voxels
 
 
 def _choose_network(patch: np.ndarray, spacing: np.ndarray, capacity: Capacity) -> NetworkSpec:
-    stem = _stem_stride(spacing) if capacity.has_stem else np.ones(3, int)
+    if not capacity.has_stem:
+        kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
+        return unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)]))
+    stem = _stem_stride(patch, spacing)
     kernel_sizes, strides = _choose_levels(patch / stem, spacing * stem, len(capacity.filters))
-    filters = list(capacity.filters[: len(strides)])
-    if capacity.has_stem:
-        return stem_unet_spec(stem.tolist(), kernel_sizes, strides, filters)
-    return unet_spec(kernel_sizes, strides, filters)
+    return stem_unet_spec(stem.tolist(), kernel_sizes, strides, list(capacity.filters[: len(strides)]))
 
 
 def _choose_patch(shape: np.ndarray, spacing: np.ndarray, voxels: float) -> np.ndarray:

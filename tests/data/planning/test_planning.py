@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from monai_weaksup.data import Capacity, load_dataset, make_plan
 from monai_weaksup.data.planning import rules
-from monai_weaksup.data.planning.statistics import DatasetStatistics
+from monai_weaksup.data.planning.statistics import DatasetStatistics, measure_dataset
 from monai_weaksup.data.preprocessing.intensity import normalise
 from monai_weaksup.plan import Plan
 
@@ -19,13 +19,14 @@ def case(shape=(40, 40, 8), air=0.0, organ=60.0):
 
 @pytest.fixture(scope="module")
 def plan_for(phantoms):
-    def plan(shape, spacing, capacity, smallest_mm=100):
+    def plan(shape, spacing, capacity, smallest_mm=100, thinnest_mm=20):
         facts = DatasetStatistics(
             "SRA",
             np.array(spacing, float),
             np.multiply(shape, spacing),
             Plan().preprocessing.channels,
             smallest_mm,
+            thinnest_mm,
         )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(rules, "measure_dataset", lambda _: facts)
@@ -48,6 +49,30 @@ def test_a_cpu_coarsens_a_large_scan_only_if_its_structures_are_large(plan_for):
     assert lesions.preprocessing.spacing == [1, 1, 1]
 
 
+def test_a_thin_structure_keeps_finer_voxels(plan_for):
+    organ, sheet = (plan_for((200, 200, 200), (1, 1, 1), Capacity.of_cpu(), 100, mm) for mm in (20, 2))
+    assert sheet.preprocessing.spacing[0] < 1.65 < organ.preprocessing.spacing[0]
+
+
+def test_a_stem_lets_a_patch_span_most_of_a_scan_that_does_not_fit(plan_for):
+    crop = plan_for((35, 50, 35), (1, 1, 1), Capacity.of_cpu())
+    abdomen = plan_for((36, 256, 256), (7.7, 1.25, 1.25), Capacity.of_cpu())
+    assert (crop.network.short_name, abdomen.network.short_name) == ("DynUNet", "StemUNet")
+    assert abdomen.network.arguments["stem_stride"] == [1, 2, 2]
+    assert np.multiply(abdomen.schedule.patch_size, abdomen.preprocessing.spacing).min() > 150
+
+
+@pytest.mark.parametrize("is_full_mask", [True, False])
+def test_a_slab_is_measured_to_half_its_thickness(make_dataset, is_full_mask):
+    labels = np.full((40, 12, 12), 0 if is_full_mask else -1)
+    if is_full_mask:
+        labels[10:30] = 1
+    else:
+        labels[20, 6], labels[[9, 30], 6] = 1, 0
+    dataset = load_dataset(make_dataset([(labels, labels)], np.diag([2.0, 2, 2, 1])))
+    assert measure_dataset(dataset).thinnest_mm == pytest.approx(20, abs=4)
+
+
 @given(
     st.tuples(*[st.integers(1, 400)] * 3), st.tuples(*[st.floats(0.3, 12)] * 3), st.sampled_from([1, 20, 500])
 )
@@ -64,7 +89,7 @@ def test_any_scan_gets_a_network_that_takes_its_patch(plan_for, shape, spacing, 
 
 def test_a_thin_slab_is_still_pooled_and_convolved_in_its_plane(plan_for):
     plan = plan_for((6, 256, 256), (1, 1, 1), Capacity.of_cpu())
-    assert (plan.network.arguments["kernel_size"], plan.network.divisor) == ([[3, 3, 3]] * 5, [1, 16, 16])
+    assert (plan.network.arguments["kernel_size"], plan.network.divisor) == ([[3, 3, 3]] * 5, [1, 32, 32])
 
 
 def test_thick_slices_are_not_mixed_at_full_resolution(make_dataset):
