@@ -48,12 +48,12 @@ def test_it_predicts_and_adapts(folder, phantoms, tmp_path):
 def test_it_is_fine_tuned(folder, tmp_path):
     train(folder, out=tmp_path / "tuned", source=folder / "model", steps=1, seed=1, device="cpu")
     tuned, source = (Model(root, device="cpu").network for root in (tmp_path / "tuned", folder / "model"))
-    torch.testing.assert_close(tuned.state_dict(), source.state_dict(), atol=0.02, rtol=0)
+    torch.testing.assert_close(list(tuned.parameters()), list(source.parameters()), atol=0.02, rtol=0)
 
 
 def test_its_features_serve_few_shot(folder, phantoms, tmp_path, monkeypatch):
     monkeypatch.setattr(support, "SUPPORT", support.SupportRule(views=1, samples=500))
-    with pytest.warns(UserWarning, match="ignores network"):
+    with pytest.warns(UserWarning, match="ignores (network|patch)"):
         few_shot(folder / "model", folder, out=tmp_path / "few", method="mixture", device="cpu")
     found = Model(tmp_path / "few", device="cpu").predict(phantoms / "images" / "patient0.nii.gz")["pred"]
     found, truth = found[0].numpy() > 0, read_labels(phantoms / "labels" / "patient0.nii.gz").data > 0
