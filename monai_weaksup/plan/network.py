@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -106,9 +107,10 @@ def stem_unet_spec(
     kernel_sizes: Sequence[Sequence[int]],
     strides: Sequence[Sequence[int]],
     filters: Sequence[int],
-    detail_channels: int = 8,
+    classes: int,
 ) -> NetworkSpec:
-    """Return a `StemUNet`: the same U-Net behind a strided convolution."""
+    """Return a `StemUNet`: the same U-Net behind a strided convolution, for this many classes."""
+    detail_channels = 8 * math.ceil(classes / 8)  # Fewer than the classes could not tell all of them apart.
     unet = unet_spec(kernel_sizes, strides, filters)
     return NetworkSpec(
         name="monai_weaksup.networks.StemUNet",

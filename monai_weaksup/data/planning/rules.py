@@ -101,7 +101,7 @@ def make_plan(
         patch = np.array(choices.patch.along(axes))
     else:
         patch = _choose_patch(shape, spacing, patch_voxels)
-    network = _choose_network(patch, spacing, capacity)
+    network = _choose_network(patch, spacing, capacity, len(dataset.classes))
     # Another network rounds the patch to its own sizes.
     patch = np.rint(patch).astype(int) if choices.network else np.array(network.round_size(patch, np.rint))
     methods = dataset.methods.names(usable_cases(dataset), has_teacher=teacher is not None)
@@ -198,13 +198,15 @@ def _patch_voxels(shape: np.ndarray, spacing: np.ndarray, capacity: Capacity) ->
     return capacity.patch_voxels
 
 
-def _choose_network(patch: np.ndarray, spacing: np.ndarray, capacity: Capacity) -> NetworkSpec:
+def _choose_network(patch: np.ndarray, spacing: np.ndarray, capacity: Capacity, classes: int) -> NetworkSpec:
     if not capacity.has_stem:
         kernel_sizes, strides = _choose_levels(patch, spacing, len(capacity.filters))
         return unet_spec(kernel_sizes, strides, list(capacity.filters[: len(strides)]))
     stem = _stem_stride(patch, spacing)
     kernel_sizes, strides = _choose_levels(patch / stem, spacing * stem, len(capacity.filters))
-    return stem_unet_spec(stem.tolist(), kernel_sizes, strides, list(capacity.filters[: len(strides)]))
+    return stem_unet_spec(
+        stem.tolist(), kernel_sizes, strides, list(capacity.filters[: len(strides)]), classes
+    )
 
 
 def _choose_patch(shape: np.ndarray, spacing: np.ndarray, voxels: float) -> np.ndarray:
