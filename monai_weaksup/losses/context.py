@@ -132,11 +132,11 @@ class Context:
         return other
 
     def marginal(self, labels: Tensor, left_out: Tensor | None) -> Context:
-        """Return a context with `labels` as its target, in which left-out classes count for any label.
+        """Return a context with `labels` as its target, in which left-out classes count for other labels.
 
         This is the marginal loss of Shi et al. (2021): a voxel's probabilities of the classes that are true
-        in `left_out`, `(B, K)`, are added to that of its label. What somebody drew as a structure is exempt,
-        or a left-out class could take that structure's place for good.
+        in `left_out`, `(B, K)`, are added to that of its label. Where somebody drew a structure they go to
+        the background instead, or a left-out class could take that structure's place for good.
         """
         if left_out is None:
             other = self.with_target(labels)
@@ -144,9 +144,10 @@ class Context:
             return other
         logs = self.log_probabilities
         left_out = left_out.bool().view(*logs.shape[:2], *[1] * (logs.ndim - 2))
+        receiver = labels.long().clamp(min=0)
         if self.target is not None and self.target.shape[1] == 1:
-            left_out = left_out & (self.target <= 0)
-        named = torch.zeros_like(logs, dtype=torch.bool).scatter_(1, labels.long().clamp(min=0), True)
+            receiver = receiver.masked_fill(self.target > 0, 0)
+        named = torch.zeros_like(logs, dtype=torch.bool).scatter_(1, receiver, True)
         never = torch.finfo(logs.dtype).min / 2  # Not -inf, whose products with zero would be NaN.
         pooled = logs.masked_fill(~(named | left_out), never).logsumexp(1, keepdim=True)
         return Context(torch.where(named, pooled, logs.masked_fill(left_out, never)), target=labels)

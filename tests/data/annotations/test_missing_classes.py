@@ -5,7 +5,7 @@ import torch
 from monai_weaksup import InputError, check, train
 from monai_weaksup.data import TrainingBatches, load_dataset, make_plan
 from monai_weaksup.data.annotations.missing_classes import decide_missing, undrawn_classes
-from monai_weaksup.losses import PartialCrossEntropyLoss
+from monai_weaksup.losses import PartialCrossEntropyLoss, PartialDiceLoss
 from monai_weaksup.workflows.training_report import find_report
 from plans import plan_with
 
@@ -104,6 +104,14 @@ def test_batches_mark_what_is_not_drawn_and_favour_the_cases_that_have_it(make_d
     assert torch.equal(batch["undrawn"], expected)
     assert torch.equal(batch["unknown"], expected)
     assert (batch["case"] < 3).float().mean() == pytest.approx((1 / 2 + 1 + 1 / 2) / 3, abs=0.07)
+
+
+def test_dice_neither_rewards_nor_punishes_an_undrawn_class_for_itself():
+    logits, target = torch.randn(1, 3, 5, 5), torch.randint(0, 2, (1, 1, 5, 5))
+    p, drawn = logits.softmax(1)[0, 1], target[0, 0] == 1
+    dice_of_drawn = (2 * p[drawn].sum() + 1) / (p.sum() + drawn.sum() + 1)
+    loss = PartialDiceLoss()(logits, target, torch.tensor([[False, False, True]]))
+    torch.testing.assert_close(loss, (1 - dice_of_drawn) / 2)
 
 
 def test_cross_entropy_accepts_an_undrawn_class_on_the_background_alone():
