@@ -1,6 +1,6 @@
-"""Train for a number of steps with the default network, and with a plain U-Net in place of its stem.
+"""Train for a number of steps with a stem before the U-Net, and without one, whatever the scans' size.
 
-    python benchmarks/stem.py DATASET.yaml VAL [--steps N] [--networks default plain]
+    python benchmarks/stem.py DATASET.yaml VAL [--steps N] [--networks stem plain]
 
 `VAL` holds `images` and `labels`. Times are processor seconds, and training's cover the whole call.
 """
@@ -17,6 +17,7 @@ from unittest.mock import patch
 
 from monai_weaksup import evaluate, predict, train
 from monai_weaksup.data import Capacity
+from monai_weaksup.data.planning import rules
 from monai_weaksup.startup import keep_freed_memory
 
 
@@ -37,12 +38,13 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("val", type=Path)
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--networks", nargs="+", choices=["default", "plain"], default=["default", "plain"])
+    parser.add_argument("--networks", nargs="+", choices=["stem", "plain"], default=["stem", "plain"])
     args = parser.parse_args()
     keep_freed_memory()
+    rules.PLANNING = replace(rules.PLANNING, voxels_without_stem=0)
     print("| Network | Mean Dice | Training, s | Prediction, s | Flagged |\n|---|---|---|---|---|")
     for network in args.networks:
-        capacity = replace(Capacity.of_cpu(), has_stem=network == "default")
+        capacity = replace(Capacity.of_cpu(), has_stem=network == "stem")
         with tempfile.TemporaryDirectory() as scratch, patch.object(Capacity, "of", return_value=capacity):
             print(measure(args.dataset, args.val, args.steps, Path(scratch)), flush=True)
 

@@ -1,4 +1,4 @@
-"""The default network for scans that are larger than a patch."""
+"""The default network for large scans on a CPU."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """Networks other than the plain U-Net, through every command that takes a model."""
 
+from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -10,7 +11,7 @@ import torch
 
 from monai_weaksup import adapt, export, few_shot, predict, train
 from monai_weaksup.bundle import Model
-from monai_weaksup.data import Capacity
+from monai_weaksup.data.planning import rules
 from monai_weaksup.inference.few_shot import support
 from monai_weaksup.io import read_grid, read_labels
 
@@ -31,8 +32,8 @@ def folder(request, phantoms, tmp_path_factory):
         f"classes: {{body: 1, tail: 2}}\nunlabelled: none\n{NETWORKS[request.param]}"
     )
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "StemUNet":  # It is for scans that are larger than a patch.
-            patch.setattr(Capacity, "of", lambda *_: Capacity(10_000, 1e9, (8, 8, 8), has_stem=True))
+        if request.param == "StemUNet":  # It is for large scans.
+            patch.setattr(rules, "PLANNING", replace(rules.PLANNING, voxels_without_stem=0))
         train(folder, out=folder / "model", steps=1, device="cpu")
     return folder
 

@@ -33,7 +33,7 @@ class Capacity:
         patch_voxels: The most voxels in a patch.
         scan_voxels: The most voxels in a typical scan, beyond which it is resampled if its structures allow.
         filters: The channels at each level, for as many levels as the U-Net may have.
-        has_stem: Whether a scan that is larger than a patch gets a `StemUNet`, and with it a larger patch.
+        has_stem: Whether a large scan gets a `StemUNet`, and with it a larger patch.
     """
 
     patch_voxels: float
@@ -91,8 +91,7 @@ def make_plan(
     device = torch.device(device)
     capacity = capacity or Capacity.of(device)
     facts, choices = measure_dataset(dataset), dataset.choices
-    patches_in_scan = np.prod(facts.extent_mm / facts.spacing) / capacity.patch_voxels
-    if choices.network or patches_in_scan <= PLANNING.patches_without_stem:
+    if choices.network or np.prod(facts.extent_mm / facts.spacing) <= PLANNING.voxels_without_stem:
         capacity = replace(capacity, has_stem=False)
     axes, spacing = _choose_grid(facts, capacity, choices)
     shape = np.maximum(facts.extent_mm[[facts.axes.index(axis) for axis in axes]] / spacing, 1)

@@ -13,7 +13,7 @@ class PlanningRule:
         in_air: At least this share of a CT set shows air.
         narrowest_window: The least width of a CT window, in HU.
         voxels_across_smallest: Coarser voxels must leave this many along the smallest class's strokes.
-        patches_without_stem: A typical scan of at most this many patches' voxels needs no stem.
+        voxels_without_stem: A stem gains no accuracy on scans of up to this many voxels.
         patches_per_scan: Behind a stem, a scan is coarsened to this many patches' voxels.
         voxels_into_thinnest: But this many must be left between the thinnest class's middle and its edge.
         near_voxels: How far from a class that edge is looked for.
@@ -32,7 +32,7 @@ class PlanningRule:
     in_air: float = 0.25
     narrowest_window: float = 400
     voxels_across_smallest: int = 12
-    patches_without_stem: int = 2
+    voxels_without_stem: int = 1_200_000
     patches_per_scan: int = 5
     voxels_into_thinnest: int = 3
     near_voxels: int = 30

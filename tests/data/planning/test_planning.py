@@ -54,7 +54,7 @@ def test_a_thin_structure_keeps_finer_voxels(plan_for):
     assert sheet.preprocessing.spacing[0] < 1.65 < organ.preprocessing.spacing[0]
 
 
-def test_a_stem_lets_a_patch_span_most_of_a_scan_that_does_not_fit(plan_for):
+def test_a_stem_lets_a_patch_span_most_of_a_large_scan(plan_for):
     crop = plan_for((35, 50, 35), (1, 1, 1), Capacity.of_cpu())
     abdomen = plan_for((36, 256, 256), (7.7, 1.25, 1.25), Capacity.of_cpu())
     assert (crop.network.short_name, abdomen.network.short_name) == ("DynUNet", "StemUNet")
@@ -89,7 +89,7 @@ def test_any_scan_gets_a_network_that_takes_its_patch(plan_for, shape, spacing, 
 
 def test_a_thin_slab_is_still_pooled_and_convolved_in_its_plane(plan_for):
     plan = plan_for((6, 256, 256), (1, 1, 1), Capacity.of_cpu())
-    assert (plan.network.arguments["kernel_size"], plan.network.divisor) == ([[3, 3, 3]] * 5, [1, 32, 32])
+    assert (plan.network.arguments["kernel_size"], plan.network.divisor) == ([[3, 3, 3]] * 5, [1, 16, 16])
 
 
 def test_thick_slices_are_not_mixed_at_full_resolution(make_dataset):
