@@ -84,7 +84,7 @@ def read_foreign_parts(root: Path, device: torch.device, probabilities: bool) ->
         after.insert(0, _KeepProbabilities(classes))
     return Parts(
         plan,
-        [_Read(channels, plan.preprocessing.channel_endings), *steps_without("LoadImage", before)],
+        [_Read(channels, plan.channel_endings), *steps_without("LoadImage", before)],
         adaptive(inferer, sigmoid=sigmoid),
         network.to(device),
         [*after, _OntoScan(path, classes)],

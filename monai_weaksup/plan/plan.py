@@ -44,6 +44,16 @@ class Plan:
     volume_priors: Mapping[str, Sequence[float]] = field(default_factory=dict)
     corrections: Sequence[str] = ()
 
+    @property
+    def channel_endings(self) -> Sequence[str] | None:
+        """How the names of a scan's files end, as `find_scans` takes it."""
+        return self.preprocessing.channel_endings
+
+    @property
+    def ct_window(self) -> Sequence[float] | None:
+        """The window of a scan's first channel, which is the one that pictures show. None unless it is CT."""
+        return self.preprocessing.channels[0].window
+
     def build_network(self, **changes: Any) -> nn.Module:
         """Return the network for these image channels and classes, with random weights.
 

@@ -58,7 +58,7 @@ def adapt(
     check_destination(out, overwrite, source=Path(model))
     stated = None if priors is None else read_volume_priors(Path(priors))
     source = Model(model, device=device, method=method, volume_priors=stated)
-    scans = find_scans(inputs, channels=source.plan.preprocessing.channel_endings)
+    scans = find_scans(inputs, channels=source.plan.channel_endings)
     if not scans:
         raise InputError("There are no scans to adapt to.")
     scans = [scans[i] for i in np.linspace(0, len(scans) - 1, min(len(scans), _MOST_SCANS)).astype(int)]

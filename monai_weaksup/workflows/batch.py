@@ -143,7 +143,7 @@ class PredictionBatch:
 
     def _origin(self, scan: Path) -> str:
         """Return the fingerprint of the model and method together with the present content of a scan."""
-        channels = channel_paths(scan, self.model.plan.preprocessing.channel_endings)
+        channels = channel_paths(scan, self.model.plan.channel_endings)
         files = (file for channel in channels for file in stored_files(channel))
         return fingerprint((self.identity, self.model.inferer.method), fingerprint_files(files))
 

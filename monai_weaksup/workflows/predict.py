@@ -102,7 +102,7 @@ def _find_outputs(
     inputs: Path | str | Iterable[Path | str], batch: PredictionBatch
 ) -> tuple[dict[Path, Path], dict[Path, InputError]]:
     """Return where the label map of each scan goes, and why the other inputs can have none."""
-    channels = batch.model.plan.preprocessing.channel_endings
+    channels = batch.model.plan.channel_endings
     written: dict[Path, Path] = {}
     rejected: dict[Path, InputError] = {}
     for scan in find_scans(inputs, channels=channels, reject=rejected.__setitem__):

@@ -90,7 +90,7 @@ def suggest(
             raise InputError("Markups show where a model is unsure, so --out needs --model.")
         return _most_typical(_read_cases(paths, None)[0], count, progress)
     loaded = Model(model, device=device, probabilities=True)
-    cases, classes = _read_cases(paths, loaded.plan.preprocessing.channel_endings)
+    cases, classes = _read_cases(paths, loaded.plan.channel_endings)
     cases = _require_some([c for c in cases if all(s.unlabelled is not None for s in c.annotations)])
     if out is None:
         return _most_doubted(cases, classes, loaded, slices, progress)[:count]

@@ -87,7 +87,7 @@ def audit_case(case: Case, classes: LabelSpace, plan: Plan | None) -> tuple[Case
             overruled, resampled = attempt(_resample, case, classes, content, prepared[1]) or (None, [])
             facts, remarks = replace(facts, overruled=overruled), remarks + resampled
         content = content._replace(boxes=[*boxes, *_described_boxes(case, classes)])
-        if plan and (window := plan.preprocessing.channels[0].window):
+        if plan and (window := plan.ct_window):
             low, high = window
             content = content._replace(image=Volume(image.data.clip(low, high), image.affine))
     findings = tuple(Finding(level, message, (case.name,)) for level, message in dict.fromkeys(remarks))
